@@ -1,0 +1,38 @@
+"""Every error that Flexure raises on purpose. Messages are written for the user."""
+
+from typing import Literal
+
+Cause = Literal["rate_limit", "server", "connection", "unreachable", "overflow", "rejected"]
+
+
+class FlexureError(Exception):
+    """The base of them all."""
+
+
+class InputError(FlexureError, ValueError):
+    """Bad usage or input: running it again will not help."""
+
+
+class StopRun(FlexureError):
+    """No further call can succeed (a bad key, no quota) until the user acts; then rerun."""
+
+
+class CallError(FlexureError):
+    """One call failed, and others may not."""
+
+    def __init__(
+        self,
+        message: str,
+        cause: Cause,
+        *,
+        status: int | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.cause = cause
+        self.status = status
+        self.retry_after = retry_after
+
+    @property
+    def retryable(self) -> bool:
+        return self.cause not in ("overflow", "rejected")

@@ -1,0 +1,1 @@
+"""Adapters from a prompt to a reply."""
