@@ -1,0 +1,102 @@
+"""Where a request goes: the URL, the secrets that must not be shown, and the proxy."""
+
+import base64
+import ipaddress
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from urllib.parse import SplitResult, parse_qsl, unquote, urlencode, urlsplit
+
+from flexure.core import InputError
+
+_HOST = re.compile(r"[\w.:%-]+")
+_SECRET_NAME = re.compile(r"key|token|secret|sig|pass|auth|code|credential", re.IGNORECASE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Address:
+    """`url` is for the request and `shown` for everything else."""
+
+    url: str = field(repr=False)
+    shown: str
+    host: str
+    authorization: str | None = field(repr=False)
+    secrets: tuple[str, ...] = field(repr=False)
+
+
+def parse_address(base_url: str, path: str, *, root: str = "") -> Address:
+    """Puts `path` after the base URL unless it is there, and `root` first if the URL has none."""
+    parts = _split(base_url, "the base URL", "http://localhost:8000/v1")
+    base = parts.path.rstrip("/").removesuffix(path) or root
+    if path.startswith("/v1/"):
+        base = base.removesuffix("/v1")
+    place = f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{base}{path}"
+    query = parse_qsl(parts.query)
+    secrets = [value for name, value in query if _SECRET_NAME.search(name)]
+    secrets += [pair.partition("=")[2] for pair in parts.query.split("&") if _is_secret(pair)]
+    public = urlencode([(name, value) for name, value in query if not _SECRET_NAME.search(name)])
+    authorization = None
+    if parts.username or parts.password:
+        login = unquote(f"{parts.username}:{parts.password or ''}")
+        token = base64.b64encode(login.encode()).decode()
+        authorization = f"Basic {token}"
+        secrets += [token, *_passwords(parts)]
+    return Address(
+        url=f"{place}?{parts.query}" if parts.query else place,
+        shown=f"{place}?{public}" if public else place,
+        host=parts.hostname or "",
+        authorization=authorization,
+        secrets=tuple(secrets),
+    )
+
+
+def find_proxy(address: Address) -> tuple[str | None, list[str]]:
+    """The proxy that the environment names for this address, and the secrets in its URL."""
+    if _is_loopback(address.host):
+        return None, []
+    from urllib.request import getproxies, proxy_bypass
+
+    target, proxies = urlsplit(address.url), getproxies()
+    proxy = proxies.get(target.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(target.netloc):
+        return None, []
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    return proxy, _passwords(_split(proxy, "the proxy variable", "http://proxy:3128"))
+
+
+def hide(text: str, secrets: Iterable[str], shortest: int = 4) -> str:
+    """Blanks out secrets. Very short ones are dummies, and blanking them garbles the text."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= shortest:
+            text = text.replace(secret, "[hidden]")
+    return text
+
+
+def _split(url: str, what: str, example: str) -> SplitResult:
+    try:
+        parts = urlsplit(url.strip())
+        host = (parts.hostname or "").encode("idna").decode()
+        if parts.scheme in ("http", "https") and _HOST.fullmatch(host) and parts.port != 0:
+            return parts
+    except ValueError:
+        pass
+    # The URL is not repeated: where it cannot be parsed, neither can a key inside it be found.
+    raise InputError(f"{what} is not a valid http or https URL, such as {example}")
+
+
+def _is_secret(pair: str) -> bool:
+    return bool(_SECRET_NAME.search(pair.partition("=")[0]))
+
+
+def _passwords(parts: SplitResult) -> list[str]:
+    # A name with no password is itself the token.
+    secret = parts.password or parts.username
+    return [secret, unquote(secret)] if secret else []
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    return address.is_loopback or address.is_unspecified

@@ -1,0 +1,78 @@
+"""The ways in which endpoints of one protocol differ, and how a refusal teaches them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from flexure.core import InputError
+
+Body = dict[str, Any]
+
+_OTHER_LIMIT = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+_UNKNOWN_FIELD = re.compile(
+    r"unsupported|unknown|unrecogni|unexpected|extra[ _]|instead|deprecated"
+    r"|not (?:supported|permitted|allowed)|not support"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dialect:
+    """What a request must look like for one endpoint. Nested fields are written `outer.inner`."""
+
+    limit_field: str = "max_tokens"
+    # Sent when the user gives no limit, for a protocol that requires one.
+    default_limit: int | None = None
+    stream: bool = False
+    stream_usage: bool = True
+    effort_field: str = "reasoning_effort"
+    budget_field: str | None = None
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+
+    def budget(self, tokens: int) -> Body:
+        """The part of a request that caps thinking."""
+        if self.budget_field is None:
+            raise InputError("this endpoint has no known way to cap thinking")
+        return nested(self.budget_field, tokens)
+
+    def mended(self, sent: Body, complaint: str) -> "Dialect":
+        """The dialect that answers a complaint about the limit field or streaming, if it is one.
+
+        The change follows from what was sent, not from this dialect, so calls that were refused
+        side by side all arrive at the same one.
+        """
+        complaint = complaint.lower()
+        if "stream_options" in sent and re.search("stream_options|include_usage", complaint):
+            return replace(self, stream_usage=False)
+        if re.search(r"\bstream(?:ing)?\b", complaint):
+            return replace(self, stream=not sent.get("stream"))
+        named = next((name for name in _OTHER_LIMIT if name in sent and name in complaint), None)
+        if named and self.default_limit:
+            numbers = map(int, re.findall(r"\b\d{3,7}\b", complaint))
+            lower = [number for number in numbers if 512 <= number <= self.default_limit]
+            below = [number for number in lower if number != sent[named]]
+            return replace(self, default_limit=max(below, default=self.default_limit))
+        # A limit that is merely too large stays: under its other name it might be ignored.
+        if named and _UNKNOWN_FIELD.search(complaint):
+            return replace(self, limit_field=_OTHER_LIMIT[named])
+        return self
+
+
+def nested(path: str, value: Any) -> Body:
+    """`nested("a.b", 1)` is `{"a": {"b": 1}}`."""
+    outer, _, inner = path.partition(".")
+    return {outer: nested(inner, value) if inner else value}
+
+
+def merged(*parts: Mapping[str, Any] | None) -> Body:
+    """Lays each part over those before it, objects field by field. None removes a field."""
+    whole: Body = {}
+    for part in parts:
+        for name, value in (part or {}).items():
+            if value is None:
+                whole.pop(name, None)
+            elif isinstance(value, Mapping) and isinstance(whole.get(name), Mapping):
+                whole[name] = merged(whole[name], value)
+            else:
+                whole[name] = value
+    return whole

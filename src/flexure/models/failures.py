@@ -1,0 +1,146 @@
+"""Tells from an endpoint's error whether to wait, skip the call or stop the run."""
+
+import json
+import re
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from flexure.core import CallError, Cause, StopRun
+from flexure.models.replies import mapping
+
+# Codes, since a passing rate limit can borrow the wording of a billing error.
+_QUOTA_CODE = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|(?:usage|spend)_limit_(?:exceeded|reached)"
+    r'|billing_error|billing_hard_limit|"quotaid": "[^"]*perday'
+)
+_QUOTA_WORDS = re.compile(r"credit balance is too low|(?:usage|spend(?:ing)?) limit")
+_BAD_KEY = re.compile(r"api[ _-]key[ _](?:not valid|invalid|expired)|invalid[ _](?:x-)?api[ _-]key")
+_NO_MODEL = re.compile(
+    r"model_not_found|not a valid model|(?:invalid|unknown) model"
+    r"|model (?:\S+ )?(?:does )?not (?:exist|found)"
+)
+_OVERFLOW = re.compile(
+    r"context[ _](?:length|window|limit)|exceed_context_size|prompt is too long"
+    r"|maximum allowed length|max_tokens must be at least 1, got|maximum model length"
+    r"|input token count.{0,40}exceeds"
+)
+_MODERATED = re.compile(r"moderation|flagged|content[ _](?:filter|policy)|invalid_prompt")
+# An error inside a 200 has no status of its own, but its type implies one.
+_IMPLIED_STATUS = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+}
+_CONTENT_FIELDS = ("model", "messages", "system")
+
+
+def raise_if_error(body: Any) -> None:
+    """Raises the error that a 200, or one event of its stream, carries."""
+    first = mapping(body[0] if isinstance(body, list) and body else body)
+    if first.get("error") or first.get("object") == "error":
+        error = _error_in(first)
+        code = str(error.get("code"))
+        implied = _IMPLIED_STATUS.get(code) or _IMPLIED_STATUS.get(str(error.get("type")), 500)
+        raise failure(int(code) if re.fullmatch(r"[45]\d\d", code) else implied, first)
+
+
+def failure(
+    status: int, body: Any, headers: Mapping[str, str] | None = None, sent: Iterable[str] = ()
+) -> CallError | StopRun:
+    """What an error means. `body` is its JSON or its text; `sent` names the request's fields."""
+    headers = headers or {}
+    error = _error_in(body)
+    said = f"HTTP {status}: {complaint(body)}".removesuffix(": ")
+    whole = json.dumps(error).lower()
+    cause = _cause(status, whole, headers)
+    if advice := _advice(status, whole, cause):
+        return StopRun(f"{advice} ({said})")
+    if cause == "rejected" and (name := _field_at_fault(status, error, sent)):
+        return StopRun(f"the endpoint refuses `{name}`: change or drop that setting ({said})")
+    return CallError(said, cause, status=status, retry_after=_retry_after(headers, whole))
+
+
+def complaint(body: Any) -> str:
+    """The error in the endpoint's own words, with the field that it blames."""
+    error = _error_in(body)
+    words = error.get("message") or error.get("detail") or error or ""
+    text = " ".join((words if isinstance(words, str) else json.dumps(words)).split())
+    blamed = error.get("param")
+    return f"{text} [{blamed}]" if isinstance(blamed, str) and blamed not in text else text
+
+
+def _error_in(body: Any) -> dict[str, Any]:
+    if isinstance(body, list) and body:
+        body = body[0]
+    if isinstance(body, dict):
+        body = body.get("error") or body
+    if isinstance(body, dict):
+        return body
+    return {"message": str(body)} if body else {}
+
+
+def _cause(status: int, whole: str, headers: Mapping[str, str]) -> Cause:
+    if status == 429 or "in_flight_budget" in whole:
+        return "rate_limit"
+    if status == 413 or _OVERFLOW.search(whole):
+        return "overflow"
+    usually = status >= 500 or status in (408, 409, 425)
+    retry = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), usually)
+    return "server" if retry else "rejected"
+
+
+def _advice(status: int, whole: str, cause: Cause) -> str | None:
+    """What the user must do, for an error that every later call would meet as well."""
+    unpaid = status == 402 or (status == 400 and _QUOTA_WORDS.search(whole))
+    if _QUOTA_CODE.search(whole) or (unpaid and cause != "rate_limit"):
+        return "the quota or credit is used up: add to it or wait, then run the same command"
+    if cause == "overflow" or _MODERATED.search(whole):
+        return None
+    if status in (401, 403) or (status == 400 and _BAD_KEY.search(whole)):
+        return "access was refused: check the API key, and that it may use this model"
+    if status == 407:
+        return "the proxy refused access: check the proxy variables"
+    if (
+        status < 400
+        or status in (404, 405, 410, 501)
+        or (status == 400 and _NO_MODEL.search(whole))
+    ):
+        return "no such model here: check its name, and the base URL (most end in /v1)"
+    return None
+
+
+def _field_at_fault(status: int, error: dict[str, Any], sent: Iterable[str]) -> str | None:
+    """The setting that the error blames. Settings are the same in every call of a run."""
+    text = complaint(error).lower()
+    if status not in (400, 422) or _MODERATED.search(json.dumps(error).lower()):
+        return None
+    for name in sent:
+        # Servers name a nested field by its last part: "effort" for `output_config.effort`.
+        word = re.escape(name.rpartition(".")[2].lower())
+        if name not in _CONTENT_FIELDS and re.search(rf"\b{word}\b", text):
+            return name
+    return None
+
+
+def _retry_after(headers: Mapping[str, str], whole: str) -> float | None:
+    delay = re.search(r'"retrydelay": "([\d.]+)s"', whole)
+    stated = headers.get("retry-after", "")
+    for value, unit in (
+        (headers.get("retry-after-ms", ""), 0.001),
+        (stated, 1),
+        (delay[1] if delay else "", 1),
+    ):
+        if re.fullmatch(r"\d{1,12}(?:\.\d*)?", value.strip()):
+            return float(value) * unit
+    from email.utils import mktime_tz, parsedate_tz
+
+    try:
+        date = parsedate_tz(stated)
+        return max(0.0, mktime_tz(date) - time.time()) if date else None
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,148 @@
+"""The OpenAI chat protocol, and its many near copies, as pure functions."""
+
+import json
+from collections import defaultdict
+from typing import Any
+
+from flexure.core import CallError, Prompt, Reply, Stop, Usage
+from flexure.models.dialect import Body, Dialect, merged, nested
+from flexure.models.failures import raise_if_error
+from flexure.models.replies import count, mapping, tidied
+
+PATH = "/chat/completions"
+
+_STOPS: dict[str, Stop] = {
+    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
+    **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
+    **dict.fromkeys(("content_filter", "refusal"), "refusal"),
+}
+_ABORTS = ("abort", "aborted", "cancelled", "error", "insufficient_system_resource")
+_TEXT_FIELDS = ("content", "reasoning", "reasoning_content", "refusal")
+
+
+def headers(key: str | None) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+def build_request(model: str, prompt: Prompt, dialect: Dialect) -> Body:
+    """The request's body. It holds no setting that the user did not give."""
+    settings = prompt.settings
+    body = merged(
+        {"model": model, "messages": [message._asdict() for message in prompt.messages]},
+        dialect.defaults,
+        {"stream": True} if dialect.stream else None,
+        {"logprobs": True} if settings.logprobs else None,
+        None if settings.temperature is None else {"temperature": settings.temperature},
+        {dialect.limit_field: settings.max_tokens},
+        nested(dialect.effort_field, effort) if (effort := settings.reasoning_effort) else None,
+        None if settings.thinking_budget is None else dialect.budget(settings.thinking_budget),
+        settings.extra_body,
+    )
+    if body.get("stream") and dialect.stream_usage:
+        body.setdefault("stream_options", {"include_usage": True})
+    return body
+
+
+def read_reply(body: Any) -> Reply:
+    """The reply in a response's body. Raises the error that the body holds instead, if any."""
+    raise_if_error(body)
+    choice = _first_choice(mapping(body))
+    raise_if_error(choice)
+    # Simple servers give no reason at all for a reply that ended well.
+    reason = str(choice.get("finish_reason") or "stop").lower()
+    if reason in _ABORTS:
+        raise CallError(f"the endpoint gave up on the reply ({reason})", "server")
+    message = choice.get("message")
+    if not isinstance(message, dict) and _STOPS.get(reason) not in ("length", "refusal"):
+        raise CallError(f"the reply holds no message: {json.dumps(body)}", "server")
+    text, reasoning, old_reasoning, refusal = (
+        _text(mapping(message).get(name)) for name in _TEXT_FIELDS
+    )
+    reply = Reply(
+        text=text or refusal,
+        reasoning=reasoning or old_reasoning,
+        stop="refusal" if refusal else _STOPS.get(reason, "unknown"),
+        usage=_usage(mapping(body.get("usage"))),
+        model=_text(body.get("model")) or None,
+        logprobs=_logprobs(choice),
+        raw=json.dumps(body),
+    )
+    return tidied(reply)
+
+
+def _first_choice(body: Body) -> Body:
+    choices = body.get("choices")
+    return mapping(choices[0]) if isinstance(choices, list) and choices else {}
+
+
+def _text(content: Any) -> str:
+    """Content is a string, null, or a list of parts of which only some are text."""
+    if isinstance(content, list):
+        parts = (part for part in map(mapping, content) if part.get("type", "text") == "text")
+        return "".join(_text(part.get("text")) for part in parts)
+    return str(content) if isinstance(content, str | int | float) else ""
+
+
+def _usage(usage: Body) -> Usage:
+    read, written, total = (
+        count(usage.get(f"{name}_tokens")) for name in ("prompt", "completion", "total")
+    )
+    details = mapping(usage.get("completion_tokens_details"))
+    reasoning = count(details.get("reasoning_tokens", usage.get("reasoning_tokens")))
+    # Gemini counts thinking in the total alone.
+    if read and total and total - read > (written or 0):
+        if written is not None and not reasoning:
+            reasoning = total - read - written
+        written = total - read
+    details = mapping(usage.get("prompt_tokens_details"))
+    cached = count(details.get("cached_tokens", usage.get("prompt_cache_hit_tokens")))
+    if read is not None and cached and cached > read:
+        read += cached
+    return Usage(input=read, cached=cached, output=written, reasoning=reasoning)
+
+
+def _token_entries(choice: Body) -> list[Any]:
+    entries = mapping(choice.get("logprobs")).get("content")
+    return entries if isinstance(entries, list) else []
+
+
+def _logprobs(choice: Body) -> tuple[tuple[str, float], ...] | None:
+    pairs = (
+        (_text(entry.get("token")), float(entry["logprob"]))
+        for entry in map(mapping, _token_entries(choice))
+        if type(entry.get("logprob")) in (int, float) and abs(entry["logprob"]) < 1e300
+    )
+    return tuple(pairs) or None
+
+
+class Stream:
+    """Gathers chunks into the body that a plain response would have had."""
+
+    def __init__(self) -> None:
+        self._envelope: Body = {}
+        self._pieces: defaultdict[str, list[str]] = defaultdict(list)
+        self._tokens: list[Any] = []
+        self._reason: Any = None
+
+    def add(self, event: Body) -> None:
+        # The last usage wins, since some servers send a running count.
+        self._envelope.update((name, value) for name, value in event.items() if value)
+        choice = _first_choice(event)
+        if choice.get("index"):
+            return
+        raise_if_error(choice)
+        delta = mapping(choice.get("delta"))
+        for name in _TEXT_FIELDS:
+            if piece := delta.get(name):
+                self._pieces[name].append(_text(piece))
+        self._tokens += _token_entries(choice)
+        self._reason = choice.get("finish_reason") or self._reason
+
+    def body(self) -> Body | None:
+        if self._reason is None:
+            return None
+        texts = {name: "".join(pieces) for name, pieces in self._pieces.items()}
+        choice = {"message": {"role": "assistant", **texts}, "finish_reason": self._reason}
+        if self._tokens:
+            choice["logprobs"] = {"content": self._tokens}
+        return {**self._envelope, "object": "chat.completion", "choices": [choice]}

@@ -1,0 +1,84 @@
+"""The providers that a model's name may start with."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from flexure.models.dialect import Dialect
+
+_STREAMING = Dialect(stream=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provider:
+    url: str
+    key_variable: str
+    url_variable: str | None = None
+    protocol: Literal["openai", "anthropic"] = "openai"
+    dialect: Dialect = _STREAMING
+    # What to assume of someone else's server that is reached under this provider's name.
+    foreign_dialect: Dialect | None = None
+    # Its name in genai-prices; None for a server that people run themselves, which needs no key.
+    seller: str | None = None
+    least_thinking_budget: int | None = None
+    concurrency: int = 16
+
+
+PROVIDERS = {
+    "openai": Provider(
+        url="https://api.openai.com/v1",
+        key_variable="OPENAI_API_KEY",
+        url_variable="OPENAI_BASE_URL",
+        dialect=Dialect(limit_field="max_completion_tokens", stream=True),
+        # `max_tokens` is either obeyed or refused aloud; Ollama drops the newer name in silence.
+        foreign_dialect=Dialect(),
+        seller="openai",
+    ),
+    "anthropic": Provider(
+        url="https://api.anthropic.com",
+        key_variable="ANTHROPIC_API_KEY",
+        url_variable="ANTHROPIC_BASE_URL",
+        protocol="anthropic",
+        dialect=Dialect(default_limit=64_000, stream=True),
+        seller="anthropic",
+        least_thinking_budget=1024,
+    ),
+    "ollama": Provider(
+        url="http://localhost:11434/v1",
+        key_variable="OLLAMA_API_KEY",
+        # Ollama queues what it cannot run at once, and a queued call is a silent one.
+        concurrency=4,
+    ),
+    "vllm": Provider(
+        url="http://localhost:8000/v1",
+        key_variable="VLLM_API_KEY",
+        dialect=Dialect(stream=True, budget_field="thinking_token_budget"),
+        least_thinking_budget=1,
+    ),
+    "openrouter": Provider(
+        url="https://openrouter.ai/api/v1",
+        key_variable="OPENROUTER_API_KEY",
+        dialect=Dialect(
+            stream=True,
+            effort_field="reasoning.effort",
+            budget_field="reasoning.max_tokens",
+            # Otherwise it cuts the middle out of a prompt that is too long for a small model.
+            defaults={"plugins": [{"id": "context-compression", "enabled": False}]},
+        ),
+        seller="openrouter",
+        least_thinking_budget=1024,
+    ),
+    "deepseek": Provider(
+        url="https://api.deepseek.com",
+        key_variable="DEEPSEEK_API_KEY",
+        seller="deepseek",
+    ),
+    "gemini": Provider(
+        url="https://generativelanguage.googleapis.com/v1beta/openai",
+        key_variable="GEMINI_API_KEY",
+        dialect=Dialect(
+            stream=True, budget_field="extra_body.google.thinking_config.thinking_budget"
+        ),
+        seller="google",
+        least_thinking_budget=512,
+    ),
+}

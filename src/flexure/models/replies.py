@@ -1,0 +1,72 @@
+"""What holds for a reply from any source: reasoning apart, storable text, honest counts."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from flexure.core import Prompt, Reply
+from flexure.core.reasoning import separate_reasoning
+
+# No tokeniser joins words, or more than about four characters of a script without spaces.
+_WORD = re.compile(r"[\u3040-\u9fff]{1,4}|[^\s\u3040-\u9fff]+")
+_LONG_PROMPT = 1000
+# No window is this small: a lower count is a placeholder, or covers only uncached tokens.
+_SMALLEST_WINDOW = 64
+
+
+def storable(text: str) -> str:
+    """Joins surrogate pairs that a stream split, and replaces lone ones, which UTF-8 lacks."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def count(value: Any) -> int | None:
+    """A token count, or None for anything that cannot be one."""
+    plausible = type(value) in (int, float) and 0 <= value < 2**40
+    return int(value) if plausible else None
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    """An optional part of a body, which servers leave out or set to null as they please."""
+    return value if isinstance(value, dict) else {}
+
+
+def tidied(reply: Reply) -> Reply:
+    """Moves tagged reasoning out of the text, and makes counts that cannot be true unknown."""
+    text, tagged, unfinished = separate_reasoning(storable(reply.text))
+    # Some servers give the same thoughts both in a field and in tags.
+    reasoning = storable(reply.reasoning or "") or tagged
+    usage = reply.usage
+    if usage.input == 0:
+        usage = replace(usage, input=None, cached=None)
+    if usage.output == 0 and (text or reasoning):
+        usage = replace(usage, output=None)
+    if usage.reasoning == 0 and reasoning:
+        usage = replace(usage, reasoning=None)
+    return Reply(
+        text=text,
+        reasoning=reasoning,
+        reasoning_is_summary=reply.reasoning_is_summary,
+        stop="length" if unfinished and reply.stop == "stop" else reply.stop,
+        usage=usage,
+        model=reply.model and storable(reply.model),
+        logprobs=reply.logprobs and tuple((storable(token), log) for token, log in reply.logprobs),
+        raw=reply.raw and storable(reply.raw),
+    )
+
+
+def flag_shortened(prompt: Prompt, reply: Reply) -> Reply:
+    """Marks a reply whose input count is far below the least that the prompt could take.
+
+    A false flag discards a good reply, so every doubt is settled in the endpoint's favour.
+    """
+    # Some gateways leave cached tokens out of the input count.
+    read = (reply.usage.input or 0) + (reply.usage.cached or 0)
+    by_length = sum(len(message.content) for message in prompt.messages) // 5
+    if by_length < _LONG_PROMPT or not _SMALLEST_WINDOW <= read < 0.75 * by_length:
+        return reply
+    words = sum(len(_WORD.findall(message.content)) for message in prompt.messages)
+    if words >= _LONG_PROMPT and read < 0.75 * words:
+        return replace(reply, stop="shortened")
+    return reply

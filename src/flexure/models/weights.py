@@ -1,0 +1,180 @@
+"""Finds the GGUF file for a local model: on disk, in the cache, or on huggingface.co."""
+
+import hashlib
+import json
+import os
+import re
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from flexure.core import FlexureError, InputError, Notify, StopRun, silent
+
+DEFAULT = "HuggingFaceTB/SmolLM2-360M-Instruct"
+# Pinned, so that the name means the same weights on every machine.
+_REVISIONS = {
+    DEFAULT: "a10cc1512eabd3dde888204e902eca88bddb4951",
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+}
+_CHECKPOINT = ("tokenizer_config.json", "tokenizer.json", "model.safetensors")
+_PREFERRED_QUANTS = ("Q4_K_M", "Q8_0")
+_SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
+
+
+def is_file(name: str) -> bool:
+    return name.lower().endswith(".gguf")
+
+
+def canonical(name: str) -> str:
+    """The one spelling of what follows `local/`."""
+    if is_file(name):
+        return name
+    repository, colon, quant = name.partition(":")
+    for known in _REVISIONS:
+        short = known.partition("/")[2].lower()
+        if repository.lower() in (known.lower(), short, short.removesuffix("-instruct")):
+            repository = known
+    repository = repository or DEFAULT
+    if repository in _REVISIONS and quant.upper() in ("", "Q8_0"):
+        return repository
+    if repository in _REVISIONS:
+        raise InputError(f"{repository} comes only as Q8_0: for {quant}, name a GGUF repository")
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(?::[\w.-]+)?", name):
+        raise InputError(
+            f"local/{name} is not a local model: use local/smollm2-360m, local/smollm2-135m, "
+            "local/PATH.gguf or local/OWNER/REPOSITORY[:QUANT]"
+        )
+    return repository + colon + quant.upper()
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("FLEXURE_CACHE"):
+        return Path(chosen).expanduser()
+    usual = {"darwin": "~/Library/Caches", "win32": os.environ.get("LOCALAPPDATA")}
+    base = os.environ.get("XDG_CACHE_HOME") or usual.get(sys.platform) or "~/.cache"
+    return Path(base).expanduser() / "flexure"
+
+
+def file_digest(path: Path) -> str:
+    """Tells GGUF files apart by their size and by samples, since reading all of one is slow."""
+    try:
+        with path.open("rb") as file:
+            if file.read(4) != b"GGUF":
+                raise InputError(f"{path} is not a GGUF file")
+            size = file.seek(0, os.SEEK_END)
+            digest = hashlib.sha256(str(size).encode())
+            for offset in range(0, size, max(size // 256, 2**14)):
+                file.seek(offset)
+                digest.update(file.read(2**14))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    return digest.hexdigest()[:16]
+
+
+def gguf_path(name: str, notify: Notify = silent) -> Path:
+    """The file for `name`, with or without `local/`. Only the first use needs the network."""
+    name = canonical(name.removeprefix("local/"))
+    if is_file(name):
+        file_digest(Path(name).expanduser())
+        return Path(name).expanduser()
+    stem = cache_folder() / re.sub("[/:]", "--", name)
+    converted, pointer = Path(f"{stem}.Q8_0.gguf"), Path(f"{stem}.path")
+    if converted.is_file():
+        return converted
+    if pointer.is_file() and (downloaded := Path(pointer.read_text("utf-8"))).is_file():
+        return downloaded
+    with _explained(name):
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        repository, _, quant = name.partition(":")
+        files = [] if repository in _REVISIONS else _list_files(repository)
+        if not quant and not any(map(is_file, files)):
+            _download_and_convert(repository, converted, notify)
+            return converted
+        shards = choose_files(repository, files, quant)
+        notify(f"Downloading {repository}/{shards[0]} (once)")
+        first, *_ = [_download(repository, shard) for shard in shards]
+        _write_whole(pointer, lambda path: path.write_text(str(first), "utf-8"))
+        return first
+
+
+def choose_files(repository: str, files: Sequence[str], quant: str = "") -> list[str]:
+    """The file of one quantisation, or all of its shards in order."""
+    models: dict[str, list[str]] = {}
+    for file in sorted(files):
+        if is_file(file) and not re.search("mmproj|imatrix", file.lower()):
+            models.setdefault(_SHARD.sub("", file), []).append(file)
+    for wanted in [quant] if quant else _PREFERRED_QUANTS:
+        ending = re.compile(rf"(?:^|[-._/]){re.escape(wanted)}\.gguf$", re.IGNORECASE)
+        if matches := [model for model in models if ending.search(model)]:
+            return models[min(matches, key=len)]
+    if len(models) == 1 and not quant:
+        return next(iter(models.values()))
+    raise InputError(
+        f"{repository} has no {quant or ' or '.join(_PREFERRED_QUANTS)} file: add :QUANT to its "
+        f"name to choose one of its GGUF files ({', '.join(models) or 'it has none'})"
+    )
+
+
+def _list_files(repository: str) -> list[str]:
+    import huggingface_hub
+
+    return huggingface_hub.list_repo_files(repository)
+
+
+def _download(repository: str, file: str) -> Path:
+    """huggingface_hub resumes a broken download, and shows progress on standard error."""
+    import huggingface_hub
+
+    revision = _REVISIONS.get(repository)
+    return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
+
+
+def _download_and_convert(repository: str, target: Path, notify: Notify) -> None:
+    from flexure.models.convert import check_convertible, convert
+
+    config = _download(repository, "config.json")
+    check_convertible(repository, json.loads(config.read_bytes()))
+    notify(f"Downloading {repository} (once)")
+    for file in _CHECKPOINT:
+        _download(repository, file)
+    notify(f"Converting it for llama.cpp, into {target.parent}")
+    _write_whole(target, lambda path: convert(config.parent, path, repository))
+
+
+def _write_whole(target: Path, write: Callable[[Path], object]) -> None:
+    """Neither an interrupted process nor a second one ever sees half a file."""
+    for abandoned in target.parent.glob("*.partial"):
+        with suppress(OSError):
+            if time.time() - abandoned.stat().st_mtime > 3600:
+                abandoned.unlink()
+    partial = target.with_name(f"{uuid.uuid4().hex}.partial")
+    try:
+        write(partial)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def missing_extra(error: ImportError) -> InputError:
+    return InputError(
+        f"local models need the `local` extra: pip install 'flexure[local]' ({error})"
+    )
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FlexureError:
+        raise
+    except ImportError as error:
+        raise missing_extra(error) from None
+    except Exception as error:  # the hub's client raises those of whichever HTTP library it uses
+        said = str(error).strip().partition("\n")[0]
+        raise StopRun(
+            f"cannot fetch {name}: check its name, the connection to huggingface.co and that "
+            f"{cache_folder()} can be written ({type(error).__name__}: {said})"
+        ) from error
