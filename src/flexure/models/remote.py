@@ -101,10 +101,16 @@ class RemoteModel(Model):
         import aiohttp
 
         session = self._session or self._open()
+        # llama.cpp hangs up after a stream without saying so, which breaks the next call on that
+        # connection. Without TLS a new one costs next to nothing.
+        one_use = request.get("stream") and self._address.url.startswith("http:")
         try:
-            # A redirect would carry the key to another host.
             async with session.post(
-                self._address.url, data=_encode(request), proxy=self._proxy, allow_redirects=False
+                self._address.url,
+                data=_encode(request),
+                headers={"Connection": "close"} if one_use else None,
+                proxy=self._proxy,
+                allow_redirects=False,  # a redirect would carry the key to another host
             ) as response:
                 if response.status >= 300:
                     raise await self._failure(response, request)
