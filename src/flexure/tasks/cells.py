@@ -1,0 +1,114 @@
+"""Turns the value of one cell into text, into a list, or into something that JSON can hold."""
+
+import ast
+import json
+import math
+import re
+import warnings
+from collections.abc import Mapping
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any
+
+from flexure.core import InputError
+
+MAX_CHARACTERS = 10_000_000
+MAX_DEPTH = 100
+TOO_LONG = f"a value is longer than the limit of {MAX_CHARACTERS:,} characters"
+TOO_DEEP = f"a value is nested deeper than the limit of {MAX_DEPTH} levels"
+
+_STRING = re.compile(r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\"""", re.DOTALL)
+# The commas are optional because NumPy prints none, and Python would join such strings into one.
+_STRINGS = re.compile(rf"\[\s*+(?:(?:{_STRING.pattern})\s*+,?\s*+)++\]", re.DOTALL)
+
+
+class Numeral(str):
+    """The text of a value that was stored as a number: no decimal convention applies to it."""
+
+    __slots__ = ()
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """The value in JSON's own types, checked against the limits. NaN is a missing value."""
+    if isinstance(value, str):
+        return _checked(value)
+    if value is None or isinstance(value, int):
+        return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None if math.isnan(value) else str(value)
+    if depth >= MAX_DEPTH:
+        raise InputError(TOO_DEEP)
+    if isinstance(value, Mapping):
+        return {_checked(str(key)): plain(each, depth + 1) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(each, depth + 1) for each in value]
+    if hasattr(value, "tolist"):  # NumPy's arrays and scalars
+        return plain(value.tolist(), depth + 1)
+    return _described(value)
+
+
+def _checked(text: str) -> str:
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(TOO_LONG)
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            half = ascii(text[error.start])
+            raise InputError(f"the text holds half a character, {half}") from None
+    return text
+
+
+def _described(value: object) -> str:
+    if isinstance(value, datetime) and value.time() == time() and not value.tzinfo:
+        value = value.date()
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        return Numeral(value)
+    return f"<{len(value)} bytes>" if isinstance(value, bytes) else str(value)
+
+
+def as_text(value: object, what: str) -> str:
+    """A plain value as a person would type it, stripped. A missing one is empty."""
+    if isinstance(value, str):
+        return value if isinstance(value, Numeral) else value.strip()
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value)
+    if isinstance(value, int):
+        return Numeral(value)
+    if isinstance(value, float):
+        # A spreadsheet shows 15 digits; those beyond are the noise in 0.1 + 0.2.
+        digits = repr(value) if value.is_integer() else f"{value:.15g}"
+        return Numeral(f"{Decimal(digits):f}".removesuffix(".0"))
+    raise InputError(f"{what} must be text or a number, not {shown(value)}")
+
+
+def string_list(text: str) -> list[str] | None:
+    """The items of a list of quoted strings, as JSON, Python or NumPy writes one."""
+    if not _STRINGS.fullmatch(text):
+        return None
+    items = [literal(each) if "\\" in each else each[1:-1] for each in _STRING.findall(text)]
+    return None if None in items else items
+
+
+def literal(text: str) -> Any:
+    """The value of a JSON or Python literal, or None if the text is neither."""
+    try:
+        # Numbers stay as written, so that the options 2.50 and 3.00 keep their zeros.
+        value = json.loads(text, parse_float=str)
+    except (ValueError, RecursionError):
+        try:
+            with warnings.catch_warnings(action="ignore"):  # LaTeX is full of unknown escapes
+                value = ast.literal_eval(text)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return None
+    return plain(value)
+
+
+def shown(value: object) -> str:
+    """The value, short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."

@@ -1,0 +1,137 @@
+"""Reads the options of a multiple-choice task, and finds the one that a reference names."""
+
+import re
+from typing import NamedTuple
+
+from flexure.core import InputError, letter
+from flexure.tasks.cells import as_text, literal, shown, string_list
+from flexure.tasks.options import ChoiceReference
+from flexure.tasks.references import YES_OR_NO
+
+READINGS: dict[ChoiceReference, str] = {
+    "letter": "a letter",
+    "index0": "an index from 0",
+    "index1": "an index from 1",
+    "text": "the option's text",
+}
+
+_LETTER = re.compile(r"(?i:option |choice )?[(\[]?([A-Za-z]|A[A-Z])(?:[.):\]]+\s*(.*))?", re.DOTALL)
+_INDEX = re.compile(r"(\d{1,4})(?:[.,]0+)?", re.ASCII)
+_LABELLED = re.compile(r"\(?([A-Za-z])(\)|[.:]\s)\s*(\S.*)", re.DOTALL)
+_INLINE = re.compile(r"(?<!\S)\(?([A-Z])[.):]\s")
+
+
+class Choices(NamedTuple):
+    """`labels` are the source's own keys for the options, where it gives any."""
+
+    texts: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+
+
+def read_choices(value: object) -> Choices:
+    """From a list, a mapping of labels to texts, ARC's two layouts, or any of them as text."""
+    if isinstance(value, str):
+        value = _parsed(value.strip())
+    if value is None:
+        return Choices()
+    labels: list[object] = []
+    if isinstance(value, dict) and isinstance(value.get("text"), list):
+        value, labels = value["text"], value.get("label") or []
+    elif isinstance(value, dict):
+        keys = sorted(value, key=str.upper) if all(len(key) == 1 for key in value) else list(value)
+        value, labels = [value[key] for key in keys], list(keys)
+    elif isinstance(value, list) and all(isinstance(x, dict) and "text" in x for x in value):
+        value, labels = [each["text"] for each in value], [each.get("label") for each in value]
+    if not isinstance(value, list) or not isinstance(labels, list):
+        raise _not_a_list(value)
+    return _choices(value, labels)
+
+
+def _parsed(text: str) -> object:
+    if not text:
+        return None
+    if text[0] in "[{(":
+        value = string_list(text) or literal(text)
+        if isinstance(value, list | dict):
+            return value
+    if text[0] not in "[{":
+        # Never the comma: too many options hold one.
+        for separator in "\n|;":
+            if separator in text:
+                return text.split(separator)
+    raise _not_a_list(text)
+
+
+def _not_a_list(value: object) -> InputError:
+    return InputError(
+        f'cannot read the choices {shown(value)}: write ["first", "second"] or first|second, '
+        "or name other columns (or none) with --choices-column"
+    )
+
+
+def _choices(values: list[object], labels: list[object]) -> Choices:
+    if labels and len(labels) != len(values):
+        raise InputError(f"there are {len(values)} options but {len(labels)} labels")
+    texts = [str(as_text(value, "an option")) for value in values]
+    while texts and not texts[-1]:
+        texts.pop()
+    if "" in texts:
+        raise InputError(f"option {letter(texts.index(''))} is empty, but a later one is not")
+    if len(texts) == 1:
+        raise InputError(f"there is only one option, {shown(texts[0])}")
+    keys = tuple(as_text(label, "a label").upper() for label in labels[: len(texts)])
+    return Choices(_without_letters(texts), keys if all(keys) else ())
+
+
+def _without_letters(texts: list[str]) -> tuple[str, ...]:
+    """Drops "A) ", "B) " and so on if all have them: after a shuffle they would be wrong."""
+    bare = []
+    for index, text in enumerate(texts):
+        found = _LABELLED.fullmatch(text)
+        # A. Lincoln and B. Franklin keep their initials.
+        if not found or found[1].upper() != letter(index) or ("." in found[2] and len(texts) < 4):
+            return tuple(texts)
+        bare.append(found[3])
+    return tuple(bare)
+
+
+def pick(form: str, choices: Choices, reading: ChoiceReference) -> tuple[int, ...]:
+    """The places of the options that the reference names when it is read in this way."""
+    texts = choices.texts
+    if reading == "text":
+        if form in texts:
+            return tuple(place for place, text in enumerate(texts) if text == form)
+        folded = _folded(form)
+        return tuple(place for place, text in enumerate(texts) if _folded(text) == folded)
+    if reading == "letter":
+        return _by_letter(form, choices)
+    found = _INDEX.fullmatch(form)
+    place = int(found[1]) - (reading == "index1") if found else -1
+    return (place,) if 0 <= place < len(texts) else ()
+
+
+def _by_letter(form: str, choices: Choices) -> tuple[int, ...]:
+    found = _LETTER.fullmatch(form)
+    key, rest = (found[1].upper(), found[2]) if found else (form.upper(), None)
+    keys = choices.labels or tuple(map(letter, range(len(choices.texts))))
+    if key not in keys:
+        return ()
+    place = keys.index(key)
+    # "B. Paris" names option B only if that is Paris; "E. coli" names no letter.
+    return (place,) if not rest or _folded(rest) == _folded(choices.texts[place]) else ()
+
+
+def _folded(text: str) -> str:
+    text = " ".join(text.casefold().split()).removesuffix(".").removesuffix(".0")
+    return YES_OR_NO.get(text, text)
+
+
+def bare_letter(form: str) -> str | None:
+    """The letter in "b", "(B)" or "B."."""
+    found = _LETTER.fullmatch(form)
+    return found[1].upper() if found and not found[2] and len(found[1]) == 1 else None
+
+
+def lists_options(question: str, key: str) -> bool:
+    """Whether the question itself lists lettered options, with `key` among them."""
+    return {"A", "B", key} <= set(_INLINE.findall(question))

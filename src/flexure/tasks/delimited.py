@@ -1,0 +1,122 @@
+"""CSV, TSV and plain text."""
+
+import csv
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+
+from flexure.core import InputError
+from flexure.tasks.cells import MAX_CHARACTERS, TOO_LONG
+from flexure.tasks.encoding import TextFile
+from flexure.tasks.grid import Line, find_header, grid_table
+from flexure.tasks.layout import header_score
+from flexure.tasks.options import ReadOptions
+from flexure.tasks.table import HEAD_ROWS, Record, Table
+
+_DELIMITERS = ",;\t|"
+_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
+
+
+def read_delimited(file: TextFile, options: ReadOptions) -> Table:
+    return _table(file, _stated_delimiter(file, options) or _likeliest(file, options), options)
+
+
+def read_text(file: TextFile, options: ReadOptions) -> Table:
+    """A table if the file has a delimited header, else a question on each line."""
+    if _stated_delimiter(file, options) or options.question_column not in (None, "question"):
+        return read_delimited(file, options)
+    delimiter = _likeliest(file, options)
+    head = _head(file, delimiter)
+    header = find_header(head, options)
+    regular = header.width > 1 and len({len(cells) for _, cells in head[header.place :]}) == 1
+    # Sentences hold commas, but seldom the same number of tabs on every line.
+    if header.score > 1 or (regular and (header.score or (delimiter == "\t" and len(head) > 1))):
+        return _table(file, delimiter, options)
+    first = next((line.strip() for line in file.lines() if line.strip()), "")
+    titled = header_score([first], options)
+
+    def records() -> Iterator[Record]:
+        lines = ((number, line) for number, line in enumerate(file.lines(), 1) if line.strip())
+        for number, line in islice(lines, titled, None):
+            yield number, {"question": line.removesuffix("\n")}
+
+    notes = (*file.notes, "one question a line" + f", below the heading {first!r}" * titled)
+    return Table(label=str(file.path), records=records, unit="line", notes=notes)
+
+
+def _stated_delimiter(file: TextFile, options: ReadOptions) -> str | None:
+    if options.delimiter is None:
+        stated = _SEP_LINE.fullmatch(next(file.lines(), ""))
+        delimiter = stated[1] if stated else None
+    else:
+        delimiter = "\t" if options.delimiter.lower() in ("tab", r"\t") else options.delimiter
+    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n\0'):
+        raise InputError(f"--delimiter must be one character or 'tab', not {delimiter!r}")
+    return delimiter
+
+
+def _likeliest(file: TextFile, options: ReadOptions) -> str:
+    """The header decides, since questions are full of commas and semicolons."""
+
+    def merit(delimiter: str) -> tuple[int, int]:
+        header = find_header(_head(file, delimiter), options)
+        return header.score, header.width
+
+    usual = "\t" if file.path.suffix.lower() in (".tsv", ".tab") else ","
+    return max(usual + _DELIMITERS, key=merit)
+
+
+def _head(file: TextFile, delimiter: str) -> list[Line]:
+    head: list[Line] = []
+    with suppress(InputError):  # a fault is reported once the delimiter is settled
+        head.extend(islice(_lines(file, delimiter, strict=False), HEAD_ROWS))
+    return head
+
+
+def _table(file: TextFile, delimiter: str, options: ReadOptions) -> Table:
+    notes, quoted = file.notes, True
+    if delimiter == "\t" and not _quotes_are_sound(file):
+        # Many tab-separated files have no quoting, so a field may simply begin with a quote.
+        notes, quoted = (*notes, "quotes read as ordinary characters"), False
+    lines = partial(_lines, file, delimiter, quoted=quoted)
+    return grid_table(str(file.path), lines, options, notes, delimiter)
+
+
+def _quotes_are_sound(file: TextFile) -> bool:
+    try:
+        return all(_lines(file, "\t"))
+    except InputError:
+        return False
+
+
+def _lines(
+    file: TextFile, delimiter: str, *, strict: bool = True, quoted: bool = True
+) -> Iterator[Line]:
+    # The limit is the whole process's, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
+    reader = csv.reader(
+        file.lines(),
+        delimiter=delimiter,
+        skipinitialspace=delimiter != " ",
+        strict=strict,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+    )
+    number = line = 0
+    try:
+        for number, cells in enumerate(reader, 1):
+            line = reader.line_num
+            if "".join(cells).strip() and not (number == 1 and cells[0][:4].lower() == "sep="):
+                yield number, cells
+    except csv.Error as error:
+        where = f"row {number + 1}" + f" (line {line + 1})" * (line != number)
+        raise InputError(f"{file.path}, {where}: {_explained(error)}") from None
+
+
+def _explained(error: csv.Error) -> str:
+    if "limit" in str(error):
+        return f"{TOO_LONG}, or a quote is never closed"
+    if "end of data" in str(error):
+        return "a quote is opened and never closed"
+    return 'a quote is left open, or text follows a closing quote (inside quotes, write "" for ")'

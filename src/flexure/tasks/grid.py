@@ -1,0 +1,108 @@
+"""Finds the header in rows of cells, for delimited files and spreadsheets alike."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from flexure.core import InputError
+from flexure.tasks.cells import shown
+from flexure.tasks.layout import header_score
+from flexure.tasks.options import ReadOptions
+from flexure.tasks.table import HEAD_ROWS, Record, Table
+
+# The cells of a row that is not blank, with the row's number.
+Line = tuple[int, Sequence[object]]
+
+_TITLE_ROWS = 30
+
+
+class Header(NamedTuple):
+    """The better of two headers is the greater. `place` counts the filled rows above it."""
+
+    score: int
+    width: int
+    place: int
+
+
+def filled(cells: Sequence[object]) -> int:
+    return sum(bool(str(cell).strip()) for cell in cells)
+
+
+def find_header(head: Sequence[Line], options: ReadOptions) -> Header:
+    """The first row with two known names, else the widest with one, else the first row."""
+    best = Header(0, filled(head[0][1]) if head else 0, 0)
+    widest = 0
+    for place, (_, cells) in enumerate(head[:_TITLE_ROWS]):
+        score, width = header_score(cells, options), filled(cells)
+        if score > 1:
+            return Header(score, width, place)
+        # One known word under a row that is just as wide is data, not a header under a title.
+        if score and (width > widest or (widest == 1 and not best.score)):
+            best = Header(score, width, place)
+        widest = max(widest, width)
+    if not best.score and widest > 1:
+        place = next(place for place, (_, cells) in enumerate(head) if filled(cells) > 1)
+        return Header(0, filled(head[place][1]), place)
+    return best
+
+
+def grid_table(
+    label: str,
+    lines: Callable[[], Iterator[Line]],
+    options: ReadOptions,
+    notes: tuple[str, ...],
+    delimiter: str | None = None,
+) -> Table:
+    head = list(islice(lines(), HEAD_ROWS))
+    if not head:
+        raise InputError(f"{label} is empty")
+    place = find_header(head, options).place
+    start, header = head[place]
+    body = [cells for _, cells in head[place + 1 :]]
+    names = _column_names(header, body, f"{label}, row {start}")
+    unnamed = [index for index in range(len(header)) if index not in names]
+    # Some programs end every row but the header with a delimiter, or only the header.
+    widths = {len(header), max(names) + 1} if unnamed else {len(header)}
+    if len(body) > 1 and all(cells[len(header) :] == [""] for cells in body):
+        widths.add(len(header) + 1)
+        unnamed.append(len(header))
+
+    def records() -> Iterator[Record]:
+        for number, cells in islice(lines(), place + 1, None):
+            if len(cells) not in widths:
+                raise table.fault(number, _ragged(len(cells), len(header), delimiter))
+            if cells == header:
+                raise table.fault(number, "repeats the header; remove it")
+            row = {name: cells[index] for index, name in names.items()}
+            for index in unnamed:
+                if filled(cells[index : index + 1]):
+                    row[f"column {index + 1}"] = cells[index]
+            yield number, row
+
+    if place:
+        notes += (f"header on row {start}, below a title",)
+    table = Table(label=label, records=records, flat=True, delimiter=delimiter, notes=notes)
+    return table
+
+
+def _column_names(
+    header: Sequence[object], body: Sequence[Sequence[object]], where: str
+) -> dict[int, str]:
+    """Names by position. A column with neither a name nor a value is only a margin."""
+    names = {
+        index: str(cell).strip() or f"column {index + 1}"
+        for index, cell in enumerate(header)
+        if str(cell).strip() or any(filled(cells[index : index + 1]) for cells in body)
+    }
+    name, times = Counter(names.values()).most_common(1)[0]
+    if times > 1:
+        raise InputError(f"{where}: the header names {shown(name)} {times} times; rename one")
+    return names
+
+
+def _ragged(found: int, expected: int, delimiter: str | None) -> str:
+    cause = f"has {found} field{'s' * (found != 1)} where the header has {expected}"
+    if found > expected:
+        return f"{cause}; put double quotes around text that holds {delimiter!r} (--delimiter)"
+    return f"{cause}; the row is cut short, or a field with a line break lacks its quotes"

@@ -1,0 +1,119 @@
+"""JSON and JSON Lines. People give either one the other's extension, so the content decides."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice, pairwise
+from typing import Any
+
+from flexure.core import InputError
+from flexure.tasks.cells import TOO_DEEP, shown
+from flexure.tasks.encoding import TextFile
+from flexure.tasks.layout import header_score
+from flexure.tasks.memory import as_row
+from flexure.tasks.options import ReadOptions
+from flexure.tasks.table import Record, Table
+
+_WRAPPERS = ("tasks", "questions", "examples", "data", "items", "rows", "records", "instances")
+_SPACE = re.compile(r"\s*")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        keys = sorted(key for key, _ in pairs)
+        repeated = next(key for key, after in pairwise(keys) if key == after)
+        raise InputError(f"an object has the key {shown(repeated)} twice")
+    return found
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+
+def read_json(file: TextFile, options: ReadOptions) -> Table:
+    if _has_a_value_a_line(file):
+        return Table(
+            label=str(file.path), records=lambda: _records(file), unit="line", notes=file.notes
+        )
+    values = list(_values(file))
+    notes = file.notes
+    if len(values) == 1 and isinstance(values[0], list):
+        values = values[0]
+    elif len(values) == 1 and (key := _wrapped(values[0], file, options)):
+        values, notes = values[0][key], (*notes, f"tasks from the list {shown(key)}")
+
+    def records() -> Iterator[Record]:
+        for number, value in enumerate(values, 1):
+            yield number, as_row(value, file.path, "row", number)
+
+    return Table(label=str(file.path), records=records, notes=notes)
+
+
+def _has_a_value_a_line(file: TextFile) -> bool:
+    try:
+        start = list(islice(filter(None, map(str.strip, file.lines())), 2))
+    except InputError:  # a whole document on one line may be of any length
+        if file.path.suffix.lower() == ".json":
+            return False
+        raise
+    if len(start) < 2 or start[0].startswith("["):
+        return False
+    try:
+        _DECODER.decode(start[0])
+    except (ValueError, RecursionError):
+        # Either a document that spans lines, or JSON Lines with a broken first line.
+        return start[1].startswith("{") and len(start[0]) > 1
+    return True
+
+
+def _records(file: TextFile) -> Iterator[Record]:
+    for number, line in enumerate(file.lines(), 1):
+        if line := line.strip():
+            try:
+                value = _DECODER.decode(line)
+            except (ValueError, RecursionError) as error:
+                raise InputError(f"{file.path}, line {number}: {_explained(error)}") from None
+            yield number, as_row(value, file.path, "line", number)
+
+
+def _values(file: TextFile) -> Iterator[Any]:
+    """One document, or several in a row as `jq` prints them."""
+    text = file.text().rstrip()
+    end = 0
+    while end < len(text):
+        start = space.end() if (space := _SPACE.match(text, end)) else end
+        try:
+            value, end = _DECODER.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            line = text.count("\n", 0, getattr(error, "pos", start)) + 1
+            where = "line" if isinstance(error, json.JSONDecodeError) else "from line"
+            raise InputError(f"{file.path}, {where} {line}: {_explained(error)}") from None
+        yield value
+
+
+def _wrapped(document: object, file: TextFile, options: ReadOptions) -> str | None:
+    """The key of the list of tasks, or None if the document is itself one task."""
+    if not isinstance(document, dict):
+        return None
+    lists = [key for key, value in document.items() if isinstance(value, list)]
+    single = [key for key in document if key not in lists]
+    of_rows = [key for key in lists if document[key] and isinstance(document[key][0], dict)]
+    of_tasks = [key for key in of_rows if header_score(list(document[key][0]), options)]
+    named = [key for key in lists if key.lower() in _WRAPPERS]
+    if header_score(single, options) and not set(named) & set(of_tasks):
+        return None
+    # Beside a list of answers, a list of questions is a column, and the answers would be lost.
+    keys = of_tasks or of_rows or (named if header_score(lists, options) < 2 else []) or lists
+    if len(keys) > 1:
+        listed = ", ".join(map(shown, keys[:10]))
+        raise InputError(f"{file.path} holds several lists ({listed}); save one list of tasks")
+    return keys[0] if keys else None
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        return f"not valid JSON ({cause}, at column {error.colno})"
+    if isinstance(error, RecursionError):
+        return TOO_DEEP
+    return str(error) if isinstance(error, InputError) else "a number has too many digits"

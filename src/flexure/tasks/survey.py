@@ -1,0 +1,191 @@
+"""Gathers evidence from every row, then decides the conventions of the file as a whole."""
+
+from collections import Counter
+
+from flexure.core import InputError, Kind
+from flexure.tasks.cells import Numeral, shown
+from flexure.tasks.choices import READINGS, bare_letter, lists_options, pick
+from flexure.tasks.drafts import Conventions, Draft
+from flexure.tasks.numerals import read_number
+from flexure.tasks.options import ChoiceReference, DecimalMark, ReadOptions
+from flexure.tasks.references import likely_kind, normalise
+from flexure.tasks.table import Table
+
+# The first row that showed something, and the reference that it had.
+Example = tuple[int, str]
+
+
+class ChoiceSurvey:
+    """Keeps the ways of reading a choice's reference that have fitted every row so far."""
+
+    def __init__(self, named: ChoiceReference | None) -> None:
+        self.named = named
+        self.fitting = [named] if named else list(READINGS)
+        self.seen = False
+        self.labelled = False
+        self.refuted: dict[ChoiceReference, int] = {}
+        self.clashes: dict[tuple[ChoiceReference, ChoiceReference], Example] = {}
+
+    def add(self, number: int, draft: Draft) -> None:
+        self.labelled |= bool(draft.choices.labels)
+        for form in draft.forms:
+            self.seen = True
+            picks = {reading: pick(form, draft.choices, reading) for reading in self.fitting}
+            fitting = [reading for reading in self.fitting if picks[reading]]
+            if not fitting:
+                raise InputError(self._misfit(form, draft))
+            self.refuted |= {reading: number for reading in self.fitting if not picks[reading]}
+            self.fitting = fitting
+            for place, first in enumerate(fitting):
+                for second in fitting[place + 1 :]:
+                    if picks[first] != picks[second]:
+                        self.clashes.setdefault((first, second), (number, form))
+
+    def _misfit(self, form: str, draft: Draft) -> str:
+        cause = f"the answer {shown(form)} names none of the {len(draft.choices.texts)} options"
+        ways = " or ".join(READINGS[reading] for reading in self.fitting)
+        if self.named:
+            return f"{cause} when read as {ways} (--choice-reference)"
+        if self.refuted:
+            return f"{cause} when read as {ways}, as the rows before it require"
+        return f"{cause}, as a letter, an index or their text"
+
+    def decide(self, table: Table, prefer_letters: bool) -> ChoiceReference:
+        if "letter" in self.fitting and (prefer_letters or self.labelled):
+            return "letter"
+        for (first, second), (number, form) in self.clashes.items():
+            if first in self.fitting and second in self.fitting:
+                raise table.fault(
+                    number,
+                    f"the answer {shown(form)} could be {READINGS[first]} or {READINGS[second]}, "
+                    f"and no row settles it; pass --choice-reference {' or '.join(self.fitting)}",
+                )
+        return self.fitting[0]
+
+
+class DecimalSurvey:
+    """Keeps an example of numbers that need a decimal point, a decimal comma, or allow either."""
+
+    def __init__(self) -> None:
+        self.examples: dict[Kind | None, dict[str, Example]] = {}
+
+    def add(self, number: int, draft: Draft) -> None:
+        for form in draft.forms:
+            if isinstance(form, Numeral) or not ("," in form or "." in form):
+                continue
+            point, comma = read_number(form, "."), read_number(form, ",")
+            if point != comma:
+                needs = "either" if point and comma else "." if point else ","
+                self.examples.setdefault(draft.kind, {}).setdefault(needs, (number, form))
+
+    def decide(self, table: Table, kinds: list[Kind | None]) -> DecimalMark | None:
+        """The mark that the rows of these kinds use, or None if it makes no difference."""
+        found = {key: each for kind in kinds for key, each in self.examples.get(kind, {}).items()}
+        if "," in found and "." in found:
+            (number, form), (other, point) = found[","], found["."]
+            cause = f"has a decimal comma, but {point!r} in {table.unit} {other} has a point"
+        elif "," in found:
+            return ","
+        elif list(found) == ["either"] and table.delimiter == ";":
+            number, form = found["either"]
+            cause = f"could be {read_number(form, '.')} or {read_number(form, ',')}"
+        else:
+            return "." if found else None
+        raise table.fault(
+            number, f"the answer {shown(form)} {cause}; pass --decimal . or --decimal ,"
+        )
+
+
+class Survey:
+    def __init__(self, table: Table, options: ReadOptions) -> None:
+        self.table, self.options = table, options
+        self.choices = ChoiceSurvey(options.choice_reference)
+        self.decimals = DecimalSurvey()
+        self.stated: Counter[Kind] = Counter()
+        self.looks: Counter[Kind] = Counter()
+        self.first: dict[Kind, Example] = {}
+        self.size = self.referenced = 0
+        self.has_choices = False
+        self.stray_letter: Example | None = None
+
+    def add(self, number: int, draft: Draft) -> None:
+        """Raises for whatever is wrong with this row under any conventions."""
+        self.size += 1
+        self.referenced += bool(draft.forms)
+        if draft.kind:
+            self.stated[draft.kind] += 1
+        if draft.choices.texts:
+            self.has_choices = True
+            self.choices.add(number, draft)
+            if draft.kind != "choice":
+                Conventions(reading=self.choices.fitting[0]).task(draft, "")
+        elif draft.kind == "choice":
+            Conventions().task(draft, "")
+            if not lists_options(draft.question, "A"):
+                raise InputError("the kind is choice, but there are no choices (--choices-column)")
+        elif draft.forms:
+            self._add_open(number, draft)
+
+    def _add_open(self, number: int, draft: Draft) -> None:
+        self.decimals.add(number, draft)
+        if draft.kind:
+            for form in draft.forms:
+                normalise(form, draft.kind, ".")
+            return
+        kind = likely_kind(draft.forms, self.options.decimal)
+        self.looks[kind] += 1
+        self.first.setdefault(kind, (number, draft.forms[0]))
+        if kind == "text" and not self.stray_letter and bare_letter(draft.forms[0]):
+            self.stray_letter = (number, draft.forms[0])
+
+    def decide(self, task_lines: bool) -> tuple[Conventions, list[str]]:
+        """The conventions, and what to tell the user about them."""
+        if self.has_choices and self.stray_letter:
+            number, form = self.stray_letter
+            raise self.table.fault(number, f"the answer is {form!r}, but the row has no choices")
+        kind, mixed = self._kind()
+        reading = self.choices.decide(self.table, prefer_letters=task_lines)
+        # In mathematics 2,5 is a pair of roots, unless the file comes from a land of commas.
+        commas_in_math = self.table.delimiter == ";" or self.options.decimal == ","
+        numeric: list[Kind | None] = ["number", "math"] if commas_in_math else ["number"]
+        if mixed or kind in numeric:
+            numeric.append(None)
+        decimal = self.options.decimal or self.decimals.decide(self.table, numeric)
+        conventions = Conventions(
+            kind=kind,
+            mixed=mixed,
+            reading=reading,
+            decimal=decimal or ".",
+            commas_in_math=commas_in_math and decimal == ",",
+        )
+        return conventions, self._notes(conventions)
+
+    def _kind(self) -> tuple[Kind, bool]:
+        """The kind of the rows that state none, and whether there are exceptions to it."""
+        looks, total = self.looks, self.looks.total()
+        if 2 * looks["yesno"] > total:
+            return "yesno", looks["yesno"] < total
+        if 2 * (looks["number"] + looks["math"]) <= total:
+            return "text", False
+        if looks["math"] and looks["math"] >= looks["text"] + looks["yesno"]:
+            return "math", False
+        return "number", looks["number"] < total
+
+    def _notes(self, conventions: Conventions) -> list[str]:
+        kinds = self.stated + (self.looks if conventions.mixed else Counter())
+        kinds += Counter({conventions.kind: self.size - kinds.total()})
+        counted = [f"{kind} ({count:,})" for kind, count in kinds.most_common()]
+        notes = [f"kinds {', '.join(counted)}" if len(kinds) > 1 else f"kind {next(iter(kinds))}"]
+        if conventions.mixed:
+            odd = [each for kind, each in self.first.items() if kind != conventions.kind]
+            number, form = min(odd)
+            notes[0] += f", as {self.table.unit} {number} has the answer {shown(form)} (--kind)"
+        if self.choices.seen:
+            notes.append(f"each answer read as {READINGS[conventions.reading]}")
+        if conventions.decimal == ",":
+            notes.append("decimal commas")
+        if not self.referenced:
+            notes.append("no references")
+        elif self.referenced < self.size:
+            notes.append(f"{self.size - self.referenced:,} without a reference")
+        return notes
