@@ -32,7 +32,16 @@ def _rows(path: Path) -> Iterator[dict[str, Any]]:
         if len(set(names)) < len(names):
             raise ValueError(f"two columns have the same name, in {shown(names)}")
         for start in range(0, batch.num_rows, _BATCH_ROWS):
-            yield from batch.slice(start, _BATCH_ROWS).to_pylist()
+            yield from _widened(batch.slice(start, _BATCH_ROWS)).to_pylist()
+
+
+def _widened(batch: Any) -> Any:
+    """Widens 32-bit floats by way of text, or 0.1 would become 0.10000000149."""
+    columns = [
+        column.cast("string").cast("double") if str(column.type) == "float" else column
+        for column in batch.columns
+    ]
+    return batch.from_arrays(columns, batch.schema.names)
 
 
 def _batches(path: Path) -> Iterator[Any]:

@@ -31,8 +31,10 @@ def read_text(file: TextFile, options: ReadOptions) -> Table:
     head = _head(file, delimiter)
     header = find_header(head, options)
     regular = header.width > 1 and len({len(cells) for _, cells in head[header.place :]}) == 1
+    sentence = regular and str(head[header.place][1][-1]).rstrip().endswith(("?", ".", "!"))
     # Sentences hold commas, but seldom the same number of tabs on every line.
-    if header.score > 1 or (regular and (header.score or (delimiter == "\t" and len(head) > 1))):
+    tabbed = delimiter == "\t" and len(head) > 1
+    if header.score > 1 or (regular and (tabbed or (header.score and not sentence))):
         return _table(file, delimiter, options)
     first = next((line.strip() for line in file.lines() if line.strip()), "")
     titled = header_score([first], options)

@@ -21,6 +21,8 @@ _OTHER_FORMATS = (".yaml", ".yml", ".toml", ".xml", ".html", ".pdf", ".docx", ".
 
 def read_file(path: Path, options: ReadOptions) -> Table:
     """A table that refuses to be read again once its file has changed."""
+    if "\0" in str(path):
+        raise InputError(f"{str(path)!r} is not a path")
     try:
         version = _version(path)
         table = _open(path, options)

@@ -62,7 +62,7 @@ def _has_a_value_a_line(file: TextFile) -> bool:
         _DECODER.decode(start[0])
     except (ValueError, RecursionError):
         # Either a document that spans lines, or JSON Lines with a broken first line.
-        return start[1].startswith("{") and len(start[0]) > 1
+        return file.path.suffix.lower() != ".json" and start[1].startswith("{")
     return True
 
 

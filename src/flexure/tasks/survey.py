@@ -1,5 +1,6 @@
 """Gathers evidence from every row, then decides the conventions of the file as a whole."""
 
+import re
 from collections import Counter
 
 from flexure.core import InputError, Kind
@@ -13,6 +14,8 @@ from flexure.tasks.table import Table
 
 # The first row that showed something, and the reference that it had.
 Example = tuple[int, str]
+
+_IN_BRACKETS = re.compile(r"\([$€£]?\d+(\.\d+)?\)")
 
 
 class ChoiceSurvey:
@@ -104,7 +107,7 @@ class Survey:
         self.stated: Counter[Kind] = Counter()
         self.looks: Counter[Kind] = Counter()
         self.first: dict[Kind, Example] = {}
-        self.size = self.referenced = 0
+        self.size = self.referenced = self.bracketed = 0
         self.has_choices = False
         self.stray_letter: Example | None = None
 
@@ -135,6 +138,7 @@ class Survey:
         kind = likely_kind(draft.forms, self.options.decimal)
         self.looks[kind] += 1
         self.first.setdefault(kind, (number, draft.forms[0]))
+        self.bracketed += kind == "math" and bool(_IN_BRACKETS.fullmatch(draft.forms[0]))
         if kind == "text" and not self.stray_letter and bare_letter(draft.forms[0]):
             self.stray_letter = (number, draft.forms[0])
 
@@ -144,6 +148,10 @@ class Survey:
             number, form = self.stray_letter
             raise self.table.fault(number, f"the answer is {form!r}, but the row has no choices")
         kind, mixed = self._kind()
+        if kind != "text" and 0 < self.bracketed == self.looks["math"]:
+            number, form = self.first["math"]
+            cause = f"the answer {form!r} may be negative, as accountants write it"
+            raise self.table.fault(number, f"{cause}; use a minus sign, or pass --kind math")
         reading = self.choices.decide(self.table, prefer_letters=task_lines)
         # In mathematics 2,5 is a pair of roots, unless the file comes from a land of commas.
         commas_in_math = self.table.delimiter == ";" or self.options.decimal == ","

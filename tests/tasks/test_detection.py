@@ -1,0 +1,173 @@
+import pytest
+
+from flexure.core import InputError, Task
+from flexure.tasks import task_from_line
+
+PETS = ["cat", "dog", "cow"]
+
+
+def rows(*answers, **others):
+    return [{"question": "Which?", "answer": answer, **others} for answer in answers]
+
+
+def answers(tasks):
+    return ["|".join(task.answers) for task in tasks]
+
+
+@pytest.mark.parametrize(
+    ("given", "kind", "expected"),
+    [
+        (["2 + 2 = 4\n#### 1,004", 5.0, "6.0", "007"], "number", ["1004", "5", "6", "007"]),
+        (["$1,250.50", "−3", "1.5e3", 0.1 + 0.2], "number", ["1250.50", "-3", "1500", "0.3"]),
+        (["2,5", "1.234", 1.234, "1 000,5"], "number", ["2.5", "1234", "1.234", "1000.5"]),
+        ([0, 1, None, ""], "number", ["0", "1", "", ""]),
+        ([True, "FALSE", "Yes.", "no"], "yesno", ["yes", "no", "yes", "no"]),
+        (["NA", "None", "null", "007", "1.0"], "text", ["NA", "None", "null", "007", "1.0"]),
+        (["A", "the", ["Rome", "Roma"]], "text", ["A", "the", "Rome|Roma"]),
+        (["H2O", "1/2/2020", "2020-01-02"], "text", ["H2O", "1/2/2020", "2020-01-02"]),
+        ([{"text": ["a", "b"], "answer_start": [1, 2]}], "text", ["a|b"]),
+        (["2,5", "[1, 6]", "3/4", "x"], "math", ["2,5", "[1, 6]", "3/4", "x"]),
+        ([r"So $\boxed{\frac{1}{2}}$.", "3"], "math", [r"\frac{1}{2}", "3"]),
+        ([None, None], "text", ["", ""]),
+    ],
+)
+def test_kinds_and_references(read, given, kind, expected):
+    tasks = read(rows(*given))
+    assert {task.kind for task in tasks} == {kind}
+    assert answers(tasks) == expected
+
+
+def test_a_word_among_numbers_keeps_its_own_kind(read, notices):
+    assert [task.kind for task in read(rows(1, "none", 3))] == ["number", "text", "number"]
+    assert "line 2 has the answer 'none'" in notices[0]
+
+
+def test_stated_kinds(read):
+    content = "question,answer,kind\na,1,Yes/No\nb,1.0,text\nc,1.0,\n"
+    assert answers(read(content)) == ["yes", "1.0", "1"]
+    assert answers(read(content, kind="text")) == ["1", "1.0", "1.0"]
+    assert read("question,kind\na,algebra\n")[0].metadata == {"kind": "algebra"}
+
+
+def test_an_ambiguous_decimal_mark_is_not_guessed(read):
+    content = "question;answer\na;7\nb;1,234\n"
+    with pytest.raises(InputError, match=r"row 3.*1234 or 1\.234.*--decimal"):
+        read(content)
+    assert answers(read(content, decimal=",")) == ["7", "1.234"]
+    assert answers(read(content, decimal=".")) == ["7", "1234"]
+    assert answers(read(content + "c;0,5\n")) == ["7", "1.234", "0.5"]
+    assert answers(read(content + "c;0,5\nd;1/2\n")) == ["7", "1.234", "0.5", "1/2"]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"choices": ["cat", " dog", "cow "]},
+        {"options": '["cat", "dog", "cow"]'},
+        {"options": "['cat', 'dog', 'cow']"},
+        {"options": "['cat' 'dog'\n 'cow']"},
+        {"options": "cat | dog | cow"},
+        {"options": "A) cat\nB) dog\nC) cow"},
+        {"choices": {"C": "cow", "A": "cat", "B": "dog"}},
+        {"choices": {"text": PETS, "label": ["A", "B", "C"]}},
+        {"question": {"stem": "?", "choices": [{"text": pet} for pet in PETS]}},
+        {"A": "cat", "B": "dog", "C": "cow", "D": ""},
+        {"Option C": "cow", "Option B": "dog", "Option A": "cat"},
+        {"choice1": "cat", "choice2": "dog", "choice3": "cow"},
+    ],
+)
+def test_layouts_of_choices(read, columns):
+    (task,) = read(rows("b", **columns))
+    assert (task.kind, task.choices, task.answers) == ("choice", tuple(PETS), ("B",))
+
+
+@pytest.mark.parametrize("choices", [["x in [0,1]", "x in [2,3]"], ["A. Lincoln", "B. Franklin"]])
+def test_options_lose_no_content(read, choices):
+    assert read(rows("A", choices=str(choices)))[0].choices == tuple(choices)
+
+
+@pytest.mark.parametrize("given", [["(A)", "c. cow"], [0, 2], ["1.0", "3"], ["Cat", "cow"]])
+def test_ways_to_name_an_option(read, given):
+    assert answers(read(rows(*given, choices=PETS))) == ["A", "C"]
+
+
+def test_one_row_settles_the_reading_for_all(read):
+    numbers = rows("1", choices=["2", "1", "0"]) + rows("2", choices=["2", "1", "0"])
+    assert answers(read(numbers + rows("0", choices=PETS))) == ["B", "C", "A"]
+    assert answers(read(numbers + rows("dog", choices=PETS))) == ["B", "A", "B"]
+
+
+def test_an_ambiguous_reading_is_not_guessed(read):
+    with pytest.raises(InputError, match=r"line 1.*--choice-reference index0 or index1"):
+        read(rows(1, 2, choices=PETS))
+    assert answers(read(rows(1, 2, choices=PETS), choice_reference="index1")) == ["A", "B"]
+    with pytest.raises(InputError, match="letter or text"):
+        read(rows("A", choices=["O", "A", "B"]))
+
+
+def test_labels_may_differ_between_rows(read):
+    numbered = rows("2", choices={"text": PETS, "label": ["1", "2", "3"]})
+    assert answers(read(numbered + rows("C", choices=PETS))) == ["B", "C"]
+
+
+def test_options_listed_in_the_question(read):
+    (task,) = read([{"input": "Which?\n(A) cat\n(B) dog", "target": "(B)"}])
+    assert (task.kind, task.answers) == ("choice", ("B",))
+
+
+def test_another_kind_asks_without_the_options(read):
+    (task,) = read(rows("B", choices=PETS), kind="text")
+    assert (task.choices, task.answers) == ((), ("dog",))
+
+
+def test_named_columns(read):
+    content = "Nr,Frage 1,x,y,right,about,answer\n7,Which?,cat,dog,dog,Pets,unused\n"
+    named = {"question_column": "frage 1", "id_column": "Nr", "context_column": "about"}
+    assert read(content, **named, choices_column="x, y", answer_column="right") == [
+        Task(
+            id="7",
+            question="Which?",
+            answers=("B",),
+            kind="choice",
+            choices=("cat", "dog"),
+            context="Pets",
+            metadata={"answer": "unused"},
+        )
+    ]
+    assert read(content, **named, answer_column="none")[0].answers == ()
+
+
+def test_repeated_ids(read, notices):
+    content = "id,question\nx,a\nx,b\n"
+    assert [(task.id, task.metadata["id"]) for task in read(content)] == [("1", "x"), ("2", "x")]
+    assert "row 3 repeats the id 'x'" in notices[1]
+    with pytest.raises(InputError, match="row 3: repeats the id 'x'"):
+        read(content, id_column="id")
+
+
+def test_an_answer_key_that_first_appears_late(read):
+    assert read([{"question": "a"}] * 300 + rows(5))[-1].answers == ("5",)
+
+
+@pytest.mark.parametrize(
+    ("line", "kind", "expected"),
+    [
+        ({"answer": 5.0, "response": {"any": "thing"}}, "number", ("5",)),
+        ({"answer": False}, "yesno", ("no",)),
+        ({"answer": ["a", "b"]}, "text", ("a", "b")),
+        ({"answer": None}, "text", ()),
+        ({"answer": "2,5"}, "math", ("2,5",)),
+        ({"answer": "(b)", "kind": "choice"}, "choice", ("B",)),
+        ({"answer": "A", "choices": ["O", "A"]}, "choice", ("A",)),
+        ({"answer": "dog", "choices": PETS}, "choice", ("B",)),
+    ],
+)
+def test_one_line(line, kind, expected):
+    task = task_from_line(line, "9")
+    assert (task.id, task.kind, task.answers, task.metadata) == ("9", kind, expected, {})
+
+
+@pytest.mark.parametrize("line", [[], {"kind": "poem"}, {"answer": 1, "choices": PETS}])
+def test_one_bad_line(line):
+    with pytest.raises(InputError):
+        task_from_line(line)

@@ -1,0 +1,184 @@
+import datetime
+import json
+import sys
+
+import pytest
+
+from flexure.core import InputError, Task
+from flexure.tasks import ReadOptions, read_tasks
+
+CLEAN = 'question,answer\n"Café: 1, 2 or 3?",3\nWhat’s half of 5?,2.5\n'
+ROWS = [
+    {"question": "Café: 1, 2 or 3?", "answer": 3},
+    {"question": "What’s half of 5?", "answer": 2.5},
+]
+TASKS = [
+    Task(id="1", question="Café: 1, 2 or 3?", answers=("3",), kind="number"),
+    Task(id="2", question="What’s half of 5?", answers=("2.5",), kind="number"),
+]
+SEMICOLONS = "question;answer\nCafé: 1, 2 or 3?;3\nWhat’s half of 5?;2,5\n"
+SAVED = {
+    "clean.csv": CLEAN,
+    "bom.csv": CLEAN.encode("utf-8-sig"),
+    "utf16.csv": CLEAN.encode("utf-16"),
+    "utf16-unmarked.csv": CLEAN.encode("utf-16-be"),
+    "utf32.csv": CLEAN.encode("utf-32"),
+    "windows.csv": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "mac.csv": CLEAN.replace("\n", "\r").encode("mac_roman"),
+    "semicolons.csv": SEMICOLONS,
+    "sep.csv": "sep=:\n"
+    + SEMICOLONS.replace("Café: 1, 2 or 3?", '"Café: 1, 2 or 3?"').replace(";", ":"),
+    "tabs.tsv": SEMICOLONS.replace(";", "\t"),
+    "table.txt": SEMICOLONS.replace(";", "\t").encode("utf-16"),
+    "title.csv": "Questions,\nTask,March\n\n" + CLEAN,
+    "blank.csv": "\n" + CLEAN.replace("3\n", "3\n\n  \n,\n") + ",\n",
+    "CASE.CSV": CLEAN.replace("question,answer", "QUESTION , Expected Answer"),
+    "margins.csv": "".join(f",{line},\n" for line in CLEAN.splitlines()),
+    "trailing.csv": CLEAN.replace("3\n", "3,\n").replace("5\n", "5,\n"),
+    "lines.jsonl": ROWS,
+    "lines.json": ROWS,
+    "lines.txt": ROWS,
+    "list.json": json.dumps(ROWS, indent=2),
+    "list.jsonl": json.dumps(ROWS),
+    "wrapped.json": json.dumps({"name": "x", "tags": ["a"], "examples": ROWS}),
+    "by-hand.json": '{"tasks": [\n' + ",\n".join(map(json.dumps, ROWS)) + "\n]}",
+    "jq.json": "\n".join(json.dumps(row, indent=2) for row in ROWS),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_files_as_people_save_them_read_like_clean_ones(read, name):
+    assert read(SAVED[name], name) == TASKS
+
+
+def test_guesses_are_announced_in_two_lines(read, notices):
+    read(("Report\n" + SEMICOLONS).replace("’", "'").encode("cp1252"))
+    detected, guessed = notices
+    assert "2 tasks; question from 'question', answer from 'answer'; kind number" in detected
+    assert "decimal commas" in detected
+    assert "cp1252" in guessed and "Café" in guessed and "header on row 2" in guessed
+
+
+def test_named_encoding_and_delimiter(read):
+    content = "question~answer\nСтолица?~Москва\n".encode("cp1251")
+    with pytest.raises(InputError, match=r"line 2.*--encoding"):
+        read(content)
+    assert read(content, encoding="cp1251", delimiter="~")[0].answers == ("Москва",)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Problem, or not a problem?", "One, two or three?"],
+        ['"Hello" means what?', "Question"],
+        ["a, b", "c, d"],
+    ],
+)
+def test_text_without_a_header_is_a_question_a_line(read, lines):
+    assert [task.question for task in read("\n\n".join(lines), "tasks.txt")] == lines
+
+
+def test_a_heading_in_text_is_not_a_question(read):
+    assert [task.question for task in read("Questions\nOne, or two?\n", "a.txt")] == [
+        "One, or two?"
+    ]
+
+
+def test_tabs_need_no_quoting(read):
+    assert read('question\tanswer\n"Hi" is?\tA word\n', "a.tsv")[0].question == '"Hi" is?'
+
+
+def test_a_long_field_with_line_breaks(read):
+    question = "word\u2028\n" * 30_000 + "?"
+    assert read(f'question,answer\n"{question}",1\n')[0].question == question
+
+
+def test_spreadsheet(tmp_path):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    book.active.append(["Read me"])
+    sheet = book.create_sheet("Data")
+    for row in ([None, "Title"], [], [None, *ROWS[0]], *([None, *row.values()] for row in ROWS)):
+        sheet.append(row)
+    other = book.create_sheet("Dates")
+    other.append(["id", "question", "answer"])
+    other.append([7.0, "When?", datetime.datetime(2020, 1, 2)])
+    book.save(path := tmp_path / "tasks.xlsx")
+
+    assert list(read_tasks(path)) == TASKS
+    (dated,) = read_tasks(path, ReadOptions(sheet="dates"))
+    assert (dated.id, dated.answers, dated.kind) == ("7", ("2020-01-02",), "text")
+    with pytest.raises(InputError, match="no sheet 'x'"):
+        read_tasks(path, ReadOptions(sheet="x"))
+    other["XFD1048576"] = "stray"
+    book.save(path)
+    with pytest.raises(InputError, match="XFD1048576"):
+        read_tasks(path)
+
+
+def test_parquet_and_arrow(tmp_path, save):
+    import pyarrow
+    from pyarrow import ipc, parquet
+
+    table = pyarrow.Table.from_pylist(ROWS)
+    parquet.write_table(table, tmp_path / "a.parquet")
+    for name, new in (("file.arrow", ipc.new_file), ("stream.arrow", ipc.new_stream)):
+        with new(str(tmp_path / name), table.schema) as writer:
+            writer.write(table)
+    for path in tmp_path.iterdir():
+        assert list(read_tasks(path)) == TASKS
+    narrow = pyarrow.table({"question": ["?"], "answer": pyarrow.array([0.1], "float32")})
+    parquet.write_table(narrow, path)
+    assert [task.answers for task in read_tasks(path)] == [("0.1",)]
+    with pytest.raises(InputError, match="not readable as Parquet"):
+        read_tasks(save(CLEAN, "a.parquet"))
+
+
+def test_a_missing_extra_is_named(read, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(InputError, match=r"flexure\[arrow\]"):
+        read(b"PAR1", "a.parquet")
+
+
+class Dataset:
+    column_names = ("question", "answer")
+
+    def __len__(self):
+        return len(ROWS)
+
+    def __getitem__(self, index):
+        return ROWS[index]
+
+
+@pytest.mark.parametrize("make", [lambda: ROWS, lambda: iter(ROWS), lambda: TASKS, Dataset])
+def test_rows_in_memory_can_be_read_twice(make):
+    tasks = read_tasks(make())
+    assert list(tasks) == list(tasks) == TASKS
+    assert (tasks.name, len(tasks), tasks.referenced) == ("tasks", 2, 2)
+
+
+def test_data_frame():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame([*ROWS, {"question": "Open?"}]).convert_dtypes()
+    assert list(read_tasks(frame)) == [*TASKS, Task(id="3", question="Open?", kind="number")]
+
+
+def test_rows_keep_the_original_cells(save):
+    tasks = read_tasks(save([{"Prompt": " a "}, {"Prompt": "b", "gold": True}], "mine.jsonl"))
+    assert (tasks.name, tasks.columns, tasks.referenced) == ("mine", ("Prompt", "gold"), 1)
+    assert list(tasks.rows()) == [{"Prompt": " a ", "gold": None}, {"Prompt": "b", "gold": True}]
+
+
+def test_public_files_load_whole(shared_data):
+    expected = {
+        "gsm8k_test": (1319, "number"),
+        "math500_test": (500, "math"),
+        "strategyqa_dev": (229, "yesno"),
+    }
+    for path in (shared_data / "tasks").rglob("*.*"):
+        size, kind = expected.get(path.stem, (100, "choice"))
+        tasks = read_tasks(path)
+        assert len(tasks) == tasks.referenced == size
+        assert {task.kind for task in tasks} == {kind}
+        assert list(read_tasks(task.to_line() for task in tasks)) == list(tasks)
