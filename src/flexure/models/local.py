@@ -1,11 +1,13 @@
 """The embedded model: llama.cpp's own server, run inside this process."""
 
 import asyncio
+import math
 import os
 import secrets
 from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from flexure.core import InputError, Notify, Prompt, Reply, silent
 from flexure.models.base import Model
@@ -17,63 +19,102 @@ from flexure.models.weights import canonical, file_digest, gguf_path, is_file, m
 
 __all__ = ["LocalModel", "gguf_path"]
 
-SLOTS = 4
-CONTEXT = 4096
+_DEFAULT_CONTEXT = 4096
+_GREEDY = Dialect(stream=True, defaults={"temperature": 0})
+
+
+class _Running(NamedTuple):
+    server: Any  # stops when the last reference to it goes
+    client: RemoteModel
 
 
 class LocalModel(Model):
     """Talks to the server over loopback, so that a cancelled call stops using the processor."""
 
-    concurrency = SLOTS
+    # One call fills a few cores. Alone it also finds the last one's prefix cached, and its
+    # arithmetic does not depend on which calls happened to share its batch.
+    concurrency = 1
 
     def __init__(self, name: str, *, timeout: float = 600, notify: Notify = silent) -> None:
         self._source = canonical(name)
-        self.name, self.endpoint = f"local/{self._source}", "llama.cpp"
+        self._context = _context()
+        self.name = f"local/{self._source}"
+        # The window decides where a reply is cut off.
+        self.endpoint = f"llama.cpp:{self._context}"
         if is_file(name):
             # A file is known by what it holds, so moving it keeps its replies.
             path = Path(name).expanduser().absolute()
             self._source = str(path)
-            self.name, self.endpoint = f"local/{path.name}", f"llama.cpp:{file_digest(path)}"
+            self.name = f"local/{path.name}"
+            self.endpoint += f":{file_digest(path)}"
         self._timeout = timeout
         self._notify = notify
-        self._loading: Future[RemoteModel] | None = None
-        self._server: Any = None
+        self._loading: Future[_Running] | None = None
 
     async def __call__(self, prompt: Prompt) -> Reply:
         self._loading = self._loading or start_thread(self._load)
-        client = await asyncio.wrap_future(self._loading)
+        client = (await asyncio.wrap_future(self._loading)).client
         return await client(prompt)
 
     async def aclose(self) -> None:
         loading, self._loading = self._loading, None
         if loading and loading.done() and not loading.exception():
-            await loading.result().aclose()
-        self._server = None
+            await loading.result().client.aclose()
 
-    def _load(self) -> RemoteModel:
-        try:
-            import xllamacpp
-        except ImportError as error:
-            raise missing_extra(error) from None
+    def _load(self) -> _Running:
+        llama = _import_llama()
         path = gguf_path(self._source, self._notify)
         # Other users of the machine, and web pages, can reach loopback too.
         key = secrets.token_hex(16)
+        options = llama.CommonParams()
+        options.model.path, options.model_alias = str(path), {self.name.removeprefix("local/")}
+        options.hostnames, options.port, options.api_keys = ["127.0.0.1"], 0, [key]
+        options.ui = options.warmup = False
+        options.verbosity = -1
+        options.n_parallel, options.n_ctx = 1, self._context
+        # Keeps the prefixes of other templates at hand; the default would take 8 GiB.
+        options.cache_ram_mib = 256
+        options.cpuparams.n_threads = options.cpuparams_batch.n_threads = _threads()
         try:
-            self._server = xllamacpp.Server(_configure(xllamacpp.CommonParams(), path, key))
+            server = llama.Server(options)
         except RuntimeError as error:
-            raise InputError(f"llama.cpp cannot load {path}: {error}") from None
-        dialect = Dialect(stream=True, defaults={"temperature": 0})
-        provider = Provider(url=self._server.listening_address, key_variable="", dialect=dialect)
-        return RemoteModel(self.name, provider, timeout=self._timeout, key=key)
+            raise InputError(
+                f"llama.cpp cannot load {path}: it may be damaged, too large for the memory or "
+                f"of an unknown architecture ({error})"
+            ) from None
+        provider = Provider(url=server.listening_address, key_variable="", dialect=_GREEDY)
+        return _Running(server, RemoteModel(self.name, provider, timeout=self._timeout, key=key))
 
 
-def _configure(options: Any, path: Path, key: str) -> Any:
-    options.model.path = str(path)
-    options.model_alias = {path.stem}
-    options.hostnames, options.port, options.api_keys = ["127.0.0.1"], 0, [key]
-    options.ui = False
-    options.verbosity = -1
-    options.n_parallel = SLOTS
-    options.n_ctx = SLOTS * CONTEXT
-    options.cpuparams.n_threads = options.cpuparams_batch.n_threads = len(os.sched_getaffinity(0))
-    return options
+def _import_llama() -> Any:
+    # OpenMP's threads spin while they wait for each other, which is many times slower as soon as
+    # another process wants a core. It reads this setting once, as it loads.
+    chosen = "GOMP_SPINCOUNT" in os.environ or "OMP_WAIT_POLICY" in os.environ
+    if not chosen:
+        os.environ["GOMP_SPINCOUNT"] = "300"
+    try:
+        import xllamacpp
+    except ImportError as error:
+        raise missing_extra(error) from None
+    finally:
+        if not chosen:
+            os.environ.pop("GOMP_SPINCOUNT", None)
+    return xllamacpp
+
+
+def _context() -> int:
+    chosen = os.environ.get("FLEXURE_CONTEXT", "").strip() or str(_DEFAULT_CONTEXT)
+    if not (chosen.isdecimal() and len(chosen) < 8 and int(chosen) >= 256):
+        raise InputError(f"FLEXURE_CONTEXT must be a number of tokens, 256 or more, not {chosen}")
+    return int(chosen)
+
+
+def _threads() -> int:
+    """The cores that this process may use, which in a container are fewer than it can see."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    # Beyond four, half are likely to be hyperthreads or slow cores, which hold the rest back.
+    return min(cores, max(4, cores // 2), 16)
