@@ -31,7 +31,7 @@ class Numeral(str):
 def plain(value: Any, depth: int = 0) -> Any:
     """The value in JSON's own types, checked against the limits. NaN is a missing value."""
     if isinstance(value, str):
-        return _checked(value)
+        return value if value.isascii() and len(value) <= MAX_CHARACTERS else _checked(value)
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, float):

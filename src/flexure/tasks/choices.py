@@ -28,12 +28,15 @@ class Choices(NamedTuple):
     labels: tuple[str, ...] = ()
 
 
+_NO_CHOICES = Choices()
+
+
 def read_choices(value: object) -> Choices:
     """From a list, a mapping of labels to texts, ARC's two layouts, or any of them as text."""
     if isinstance(value, str):
         value = _parsed(value.strip())
     if value is None:
-        return Choices()
+        return _NO_CHOICES
     labels: list[object] = []
     if isinstance(value, dict) and isinstance(value.get("text"), list):
         value, labels = value["text"], value.get("label") or []

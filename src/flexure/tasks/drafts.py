@@ -39,16 +39,17 @@ def read_draft(row: Row, layout: Layout, flat: bool, kind: Kind | None) -> Draft
     question = str(as_text(question, "the question"))
     forms = read_references(cells.get(layout.answer), flat)
     choices = read_choices(options)
-    kind = kind or _stated_kind(cells.get(layout.kind))
+    if kind is None and layout.kind:
+        kind = _stated_kind(cells.get(layout.kind))
     if kind is None and (choices.texts or _names_a_listed_option(question, forms)):
         kind = "choice"
     used = layout.used
     metadata = {name: value for name, value in cells.items() if name not in used}
     if isinstance(metadata.get("metadata"), dict):
         metadata |= metadata.pop("metadata")
-    identifier = str(_joined(cells.get(layout.id)))
-    context = str(_joined(cells.get(layout.context))) or None
-    return Draft(identifier, question, forms, kind, choices, context, metadata)
+    identifier = str(_joined(cells.get(layout.id))) if layout.id else ""
+    context = str(_joined(cells.get(layout.context))) if layout.context else ""
+    return Draft(identifier, question, forms, kind, choices, context or None, metadata)
 
 
 def _stated_kind(value: object) -> Kind | None:

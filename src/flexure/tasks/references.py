@@ -43,18 +43,20 @@ def _reference(value: object) -> str:
         text = final[1].strip()
     if text in _SPREADSHEET_ERRORS:
         raise InputError(f"the answer is the spreadsheet error {text}")
-    return _boxed(text) if r"\boxed{" in text else text
+    if r"\boxed{" in text and (content := _boxed(text)):
+        return _reference(content)
+    return text
 
 
-def _boxed(text: str) -> str:
+def _boxed(text: str) -> str | None:
     """The content of the only box. Of several, none can be called the answer."""
     _, *boxes = text.split(r"\boxed{")
     depth = 1
     for brace in re.finditer(r"\\.|[{}]", boxes[0] if len(boxes) == 1 else ""):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)
         if not depth:
-            return boxes[0][: brace.start()].strip() or text
-    return text
+            return boxes[0][: brace.start()].strip()
+    return None
 
 
 def likely_kind(forms: tuple[str, ...], mark: DecimalMark | None) -> Kind:
