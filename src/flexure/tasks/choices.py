@@ -88,14 +88,18 @@ def _choices(values: list[object], labels: list[object]) -> Choices:
 
 def _without_letters(texts: list[str]) -> tuple[str, ...]:
     """Drops "A) ", "B) " and so on if all have them: after a shuffle they would be wrong."""
-    bare = []
-    for index, text in enumerate(texts):
-        found = _LABELLED.fullmatch(text)
-        # A. Lincoln and B. Franklin keep their initials.
-        if not found or found[1].upper() != letter(index) or ("." in found[2] and len(texts) < 4):
-            return tuple(texts)
-        bare.append(found[3])
-    return tuple(bare)
+    bare = [_after_letter(text, index, len(texts)) for index, text in enumerate(texts)]
+    # Options with a second run of letters stay whole, or reading them again would change them.
+    twice = all(_after_letter(text, index, len(texts)) for index, text in enumerate(bare))
+    return tuple(bare if all(bare) and not twice else texts)
+
+
+def _after_letter(text: str, index: int, count: int) -> str:
+    found = _LABELLED.fullmatch(text)
+    if not found or found[1].upper() != letter(index):
+        return ""
+    # A. Lincoln and B. Franklin keep their initials.
+    return "" if "." in found[2] and count < 4 else found[3]
 
 
 def pick(form: str, choices: Choices, reading: ChoiceReference) -> tuple[int, ...]:
