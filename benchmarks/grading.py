@@ -1,0 +1,72 @@
+"""Prints how often grading agrees with the labels of recorded replies.
+
+python benchmarks/grading.py DATA [--show]
+
+DATA holds `recorded/*.jsonl` in the input format of `flexure grade`, with a `label` where the
+source gives a verdict. `--show` lists the disagreements.
+"""
+
+import argparse
+import asyncio
+import json
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from flexure.core import Task
+from flexure.grading import Grading, recorded_reply
+
+
+def rows_of(path: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def task_of(line: dict[str, Any]) -> Task:
+    answers = line["answer"] if isinstance(line["answer"], list) else [line["answer"]]
+    return Task(
+        id="recorded",
+        question=line["question"],
+        answers=tuple(answers),
+        kind=line["kind"],
+        choices=tuple(line.get("choices") or ()),
+    )
+
+
+async def measure(path: Path, grading: Grading, show: bool = False) -> Counter[str]:
+    """Counts each status, and the rows that were `labelled` and `agreed`."""
+    counts: Counter[str] = Counter()
+    for row in rows_of(path):
+        tasks = [task_of(line) for line in row.get("tasks", [row])]
+        reply = recorded_reply(row["response"], row.get("finish_reason"))
+        for grade in await grading.grade(tasks, reply):
+            counts.update([grade.status, "answers"])
+            if "label" in row:
+                agreed = (grade.status == "correct") == row["label"]
+                counts.update(labelled=1, agreed=agreed)
+                if show and not agreed:
+                    print(f"  {tasks[0].answers[:3]} {grade.status}: {reply.text[-160:]!r}")
+    return counts
+
+
+async def main(folder: Path, show: bool) -> None:
+    print(f"{'file':36}{'answers':>8}{'correct':>9}{'agreement':>11}{'ungraded':>10}{'ms each':>9}")
+    async with Grading() as grading:
+        for path in sorted((folder / "recorded").glob("*.jsonl")):
+            start = time.perf_counter()
+            counts = await measure(path, grading, show)
+            total, labelled = counts["answers"], counts["labelled"]
+            milliseconds = 1000 * (time.perf_counter() - start) / total
+            agreement = f"{counts['agreed'] / labelled:.1%}" if labelled else "-"
+            print(
+                f"{path.name:36}{total:8}{counts['correct'] / total:9.1%}{agreement:>11}"
+                f"{counts['ungraded']:10}{milliseconds:9.2f}"
+            )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Agreement of grading with recorded labels.")
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--show", action="store_true")
+    arguments = parser.parse_args()
+    asyncio.run(main(arguments.data, arguments.show))

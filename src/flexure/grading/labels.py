@@ -1,0 +1,138 @@
+"""Finds everything in a reply that might be a problem's label. The splitter decides which are."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from flexure.grading.markers import is_terse
+
+_NAME = r"(?:problem|question|task|item|exercise|answer|solution)"
+_NAMED = rf"""(?:(?:(?:the[ ])?(?:final[ ])?(?:answer|solution)[ ](?:to|for)[ ])?
+    (?:{_NAME}[ ]?(?:no\.[ ]?|\#|Q)?|Q\.?[ ]?|(?-i:A)))(?P<named>\d{{1,4}})(?!\w|[.,:]\d)
+    (?:[ ]\([^()\n]{{1,40}}\)(?=[*_]{{0,2}}:))?[*_\])]{{0,3}}
+    (?P<mark>[ ]?(?:[.:)=→：]|->|[-–—](?=[ ]))|[ ]*+$|[ ](?:is|should[ ]be)\b:?)?"""
+_BARE = r"""(?P<open>[(\[\#])?(?P<bare>\d{1,4})[*_]{0,2}
+    (?P<close>(?<=\d)(?=[ ]*+$)|[)\]][.:]?|\.\)|[.:：](?![\d.])
+      |[ ](?:[-–—→]|->|=>)(?=[ ])|(?=[ ]))"""
+_LEAD_IN = r"(?:(?:for|now|next|finally|and|actually|wait|correction)[*,:]{0,3}[ ]){0,2}"
+_FLAGS = re.IGNORECASE | re.MULTILINE | re.VERBOSE
+
+_LABEL = re.compile(
+    rf"""(?P<indent>[ \t]*+)(?:[-+•>*][ ])?(?P<dress>(?:\#{{1,6}}[ ])?[*_]{{0,3}})
+    {_LEAD_IN}[*_]{{0,2}}(?:[\[(]?{_NAMED}|{_BARE})""",
+    _FLAGS,
+)
+_FURTHER = re.compile(rf"(?<=[\s,;|])[*_]{{0,2}}(?:{_NAMED}|{_BARE})", _FLAGS)
+_MENTION = re.compile(
+    rf"""\banswer[ ](?:to|for)[ ](?:{_NAME}[ ]?)?[Q\#]?(\d{{1,4}})[*]{{0,2}}
+    (?::|[ ](?:is|should[ ]be)\b:?)(?![ ]not\b)""",
+    _FLAGS,
+)
+_HEADER = re.compile(
+    r"""[^\w\n]{0,12}(?:
+      (?:[a-z,'’]{1,15}[ ]|\d{1,3}[ ]){0,8}answers(?:[ ][a-z0-9]{1,12}){0,6}?
+      (?:[*_]{0,2}:|[ ]are\b:?|[*_ ]{0,4}$)
+      | (?P<weak>(?:[a-z,]{1,10}[ ]){0,2}(?:summary|summari[sz]e|results|corrections?)
+        |final[ ]answer)[*_:, ]{0,6}$
+    )[*_]{0,2}""",
+    _FLAGS,
+)
+# A number after one of these ends a sentence: "so 5 - 3 = 2. Then..."
+_DANGLING = re.compile(
+    r"(?:[-+=×÷/^:$(]|\s\*|\b(?:is|are|was|be|ha[sd]|have|gets?|gives|of|to|by|and|or|equals))$"
+)
+
+
+class Label(NamedTuple):
+    """`style` is "named" ("Problem 2", "Q02"), or else the dress of a bare number ("**)")."""
+
+    start: int
+    end: int
+    number: int
+    style: str
+    indent: int = 0
+    # Part of a sentence ("Problem 2 asks..."), which may only be referring to that problem.
+    in_prose: bool = False
+
+
+class Header(NamedTuple):
+    """A line that announces the answers. A weak one ("Summary") may announce something else."""
+
+    start: int
+    end: int
+    weak: bool
+
+
+def scan(text: str) -> Iterator[Label | Header]:
+    """Labels and headers in the order of the text."""
+    start = 0
+    for line in text.split("\n"):
+        end = start + len(line)
+        if line:
+            yield from _scan_line(text, start, end)
+        start = end + 1
+
+
+def _scan_line(text: str, start: int, end: int) -> Iterator[Label | Header]:
+    label = _label(_LABEL.match(text, start, end))
+    if not label and (header := _HEADER.match(text, start, end)):
+        yield Header(start, header.end(), bool(header["weak"]))
+        if label := _label(_LABEL.match(text, header.end(), end)):
+            label = label._replace(indent=0)
+    if label:
+        yield label
+        yield from _on_same_line(text, label, end)
+    else:
+        for mention in _MENTION.finditer(text, start, end):
+            yield Label(mention.start(), mention.end(), int(mention[1]), "mention")
+
+
+def _label(match: re.Match[str] | None) -> Label | None:
+    if not match:
+        return None
+    parts = match.groupdict()
+    indent, dress = len(parts.get("indent", "").expandtabs(4)), parts.get("dress", "")
+    if match["named"]:
+        in_prose = match["mark"] is None and not dress
+        return Label(match.start(), match.end(), int(match["named"]), "named", indent, in_prose)
+    opening, closing = match["open"] or "", match["close"].strip()[:1]
+    if not closing and opening != "#" and not dress.startswith("#"):
+        return None
+    if not closing and dress.startswith("####"):  # "#### 2" is an answer in GSM8K's format
+        return None
+    if closing in ("-", "–", "—") and "=" in match.string[match.end() : match.endpos]:
+        return None
+    style = dress + opening + closing
+    return Label(match.start(), match.end(), int(match["bare"]), style, indent)
+
+
+def _on_same_line(text: str, first: Label, end: int) -> list[Label]:
+    """The later labels of "1. Paris 2. Rome" or "Q1: 5; Q3: 7"."""
+    chain = [first]
+    for match in _FURTHER.finditer(text, first.end, end):
+        label, last = _label(match), chain[-1]
+        if not label or label.in_prose or label.number <= last.number:
+            continue
+        if label.style.lstrip("#*_ ") != first.style.lstrip("#*_ "):
+            continue
+        if label.start - last.end > 300:
+            break
+        before = text[last.end : label.start].strip()
+        if not before or _DANGLING.search(before) or not text[label.end : end][:9].strip():
+            continue
+        separated = before.endswith((",", ";", "|"))
+        follows = label.number == last.number + 1
+        if label.style == "named":
+            accepted = separated or follows or is_terse(before)
+        elif label.style.endswith("."):
+            after = text[label.end : end][:12].lower()
+            brief = is_terse(before) and (
+                follows or (" " not in before and " " not in after.strip())
+            )
+            accepted = (brief or (follows and before[-1] in ";|.")) and "answer" not in after
+        else:
+            balanced = before.count("(") == before.count(")")
+            accepted = balanced and (separated or (follows and is_terse(before)))
+        if accepted:
+            chain.append(label._replace(style=first.style, indent=first.indent))
+    return chain[1:]

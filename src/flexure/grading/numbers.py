@@ -1,0 +1,168 @@
+"""Numbers as people write them: finding them in text, and telling whether two are equal."""
+
+import re
+from collections.abc import Iterator
+from decimal import Context, Decimal
+from fractions import Fraction
+from typing import NamedTuple
+
+_SMALL = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
+    "fifteen sixteen seventeen eighteen nineteen"
+)
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+WORDS = {word: value for value, word in enumerate(_SMALL.split())} | {
+    word: 10 * value for value, word in enumerate(_TENS.split(), 2)
+}
+SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_PARTS = {"half": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "eighth": 8, "tenth": 10}
+
+_DIGITS = re.compile(
+    rf"""(?<![\w.^])(?P<sign>(?<![)\]}}%])-|(?:minus|negative)[ ])?[$€£¥₹]?
+    (?P<late_sign>(?<=[$€£])-)?
+    (?: (?:(?P<whole>\d{{1,99}})[ ])?(?P<top>\d{{1,99}})[ ]?/[ ]?
+        (?P<bottom>(?!0+\b)\d{{1,99}})(?!\.?\d)
+      | (?P<decimal>
+          (?:[1-9]\d{{0,2}}(?:(?:,\d\d){{0,9}}(?:,\d{{3}}){{1,99}}|(?:[ ]\d{{3}}){{1,99}})(?!\d)
+            |\d{{1,999}}+)(?:\.\d{{1,999}}+|(?P<comma>,)\d\d?(?![\d,]))?
+          | \.\d{{1,999}}+)(?!\d)
+        (?:(?:e|[ ]?[x×*·][ ]?10\^[{{(]?)(?P<exponent>[-+]?\d{{1,3}})(?!\d)[}})]?)?
+    )(?:[ ](?P<scale>{"|".join(SCALES)})\b)?(?P<percent>[ ]?(?:%|per[ ]?cent\b))?""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_WORD = "|".join([*WORDS, *SCALES])
+_SPELLED = re.compile(
+    rf"""\b(?P<sign>(?:minus|negative)[ ])?
+    (?P<words>(?:{_WORD}|half)\b(?:(?:[ -]|(?<=d)[ ]and[ ])(?:{_WORD})\b){{0,20}})
+    (?:[ -](?P<part>{"|".join(_PARTS)})s?\b|(?P<half>[ ]and[ ]a[ ]half)
+      |[ ]point(?P<places>(?:[ ](?:{_WORD})\b){{1,20}}))?(?P<percent>[ ]per[ ]?cent\b)?""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_SIGNS = str.maketrans(
+    {"−": "-", "–": "-", "⁄": "/", "\u00a0": " ", "\u2009": " ", "\u202f": " "}
+    | {"½": " 1/2", "⅓": " 1/3", "⅔": " 2/3", "¼": " 1/4", "¾": " 3/4", "⅛": " 1/8"}
+)
+_RAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
+_LATEX = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        (r"(?<=\d)(?:\{,\}|,\\! ?|\\,)(?=\d{3})", ","),
+        (r"\\(?:text\w{0,2}|math(?:rm|bf)|mbox)\{([^{}]{0,99})\}", r"\1"),
+        (r"(?<=\d) ?(?=\\[dt]?frac ?(?:\{\d{1,99}\}\{\d{1,99}\}|\d\d))", " "),
+        (r"\\[dt]?frac ?(?:\{(-?\d{1,99})\}|(\d)) ?(?:\{(\d{1,99})\}|(\d))", r"\1\2/\3\4"),
+        (r"\\(?:times|cdot)\b", "×"),
+        (r"\\approx\b", "≈"),
+        (r"\^\{?\\circ\}?|\\[()\[\]!]|\\(?=[$%])", ""),
+        (r"\\[,; ]", " "),
+    ]
+]
+_EXACT = Context(prec=3000)
+_FEWEST_DIGITS = 4
+
+
+class Number(NamedTuple):
+    value: Fraction
+    percent: bool = False
+
+    def __str__(self) -> str:
+        """Plain decimal digits where they are exact, else a fraction in lowest terms."""
+        top, bottom = self.value.as_integer_ratio()
+        exact = bottom > 1 and _terminates(self.value)
+        text = format(_EXACT.divide(top, bottom), "f") if exact else str(self.value)
+        return text + "%" * self.percent
+
+
+class Found(NamedTuple):
+    number: Number
+    start: int
+    end: int
+
+
+def plain(text: str) -> str:
+    """Rewrites the LaTeX and typography that a number may be set in."""
+    if not text.isascii():
+        text = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda run: "^" + run[0].translate(_RAISED), text)
+        text = text.translate(_SIGNS).replace("  ", " ").replace("- 1/", "-1/")
+    if "\\" in text or "{" in text:
+        for pattern, replacement in _LATEX:
+            text = pattern.sub(replacement, text)
+    return text
+
+
+def in_digits(text: str) -> Iterator[Found]:
+    for match in _DIGITS.finditer(text):
+        if match["top"]:
+            value = int(match["whole"] or 0) + Fraction(int(match["top"]), int(match["bottom"]))
+        else:
+            digits = match["decimal"]
+            if match["comma"]:
+                digits = ".".join(digits.rsplit(",", 1))
+            digits = digits.replace(",", "").replace(" ", "")
+            value = Fraction(Decimal(f"{digits}e{match['exponent'] or 0}"))
+        if match["scale"]:
+            value *= SCALES[match["scale"].casefold()]
+        negative = match["sign"] or match["late_sign"]
+        yield Found(Number(-value if negative else value, bool(match["percent"])), *match.span())
+
+
+def in_words(text: str) -> Iterator[Found]:
+    for match in _SPELLED.finditer(text.encode("ascii", "replace").decode().lower()):
+        value = _spelled(re.split("[ -]", match["words"]))
+        value /= _PARTS.get(match["part"], 1)
+        value += Fraction(1, 2) if match["half"] else 0
+        for place, word in enumerate((match["places"] or "").split(), 1):
+            value += Fraction(WORDS.get(word, 0), 10**place)
+        number = Number(-value if match["sign"] else value, bool(match["percent"]))
+        yield Found(number, *match.span())
+
+
+def _spelled(words: list[str]) -> Fraction:
+    total = group = Fraction()
+    for word in words:
+        if word == "hundred":
+            group = (group or Fraction(1)) * 100
+        elif word in SCALES:
+            total, group = total + (group or 1) * SCALES[word], Fraction()
+        else:
+            group += Fraction(1, 2) if word == "half" else WORDS.get(word, 0)
+    return total + group
+
+
+def parse_number(text: str) -> Number | None:
+    """The number that is the whole of `text`."""
+    if len(text) < 20 and text.isdecimal():
+        return Number(Fraction(int(text)))
+    text = plain(text).strip()
+    found = next(in_digits(text), None) or next(in_words(text), None)
+    return found.number if found and found.end - found.start == len(text) else None
+
+
+def equal_numbers(first: Number, second: Number) -> bool:
+    """35% equals both 35 and 0.35, since a reference may be written either way."""
+    if _close(first.value, second.value):
+        return True
+    shares = (each.value / 100 if each.percent else each.value for each in (first, second))
+    return first.percent != second.percent and _close(*shares)
+
+
+def _close(first: Fraction, second: Fraction) -> bool:
+    if first == second:
+        return True
+    exact, decimal = sorted((first, second), key=_terminates)
+    if not _terminates(exact):
+        return is_rounding(decimal, exact)
+    # The noise of binary arithmetic, as in 0.30000000000000004.
+    noisy = max(first.denominator, second.denominator) > 10**10
+    return noisy and abs(first - second) <= abs(first) / 10**14
+
+
+def is_rounding(decimal: Fraction, exact: Fraction) -> bool:
+    """Whether `decimal` is `exact`, which no decimal can write, to four or more digits."""
+    if decimal.denominator == 1 or not _terminates(decimal):
+        return False
+    _, digits, exponent = _EXACT.divide(*decimal.as_integer_ratio()).as_tuple()
+    return len(digits) >= _FEWEST_DIGITS and round(exact, -int(exponent)) == decimal
+
+
+def _terminates(value: Fraction) -> bool:
+    return pow(10, value.denominator.bit_length(), value.denominator) == 0
