@@ -7,7 +7,7 @@ from contextlib import suppress
 from enum import Enum
 from functools import partial
 from pathlib import PurePath
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 _PLAIN = (str, bytes, int, float, complex, type(None), Enum, PurePath)
@@ -48,10 +48,10 @@ def _describe_callable(function: Any, seen: tuple[int, ...]) -> Any:
         return _describe((function.__code__, bound), seen)
     if isinstance(function, MethodType):
         return _describe_method(function.__func__, function.__self__, seen)
-    if isinstance(function, type | BuiltinFunctionType):
-        return function.__qualname__
     if hasattr(function, "__wrapped__"):
         return _describe(function.__wrapped__, seen)
+    if hasattr(function, "__qualname__"):  # a class, or a function written in C
+        return function.__qualname__
     return _describe_method(type(function).__call__, function, seen)
 
 

@@ -72,6 +72,8 @@ class LocalModel(Model):
         options.ui = options.warmup = False
         options.verbosity = -1
         options.n_parallel, options.n_ctx = 1, self._context
+        # The server can stop only between batches, and Ctrl-C waits for it.
+        options.n_batch = options.n_ubatch = 64
         # Keeps the prefixes of other templates at hand; the default would take 8 GiB.
         options.cache_ram_mib = 256
         options.cpuparams.n_threads = options.cpuparams_batch.n_threads = _threads()
