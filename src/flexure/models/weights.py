@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from flexure.core import FlexureError, InputError, Notify, StopRun, silent
 
@@ -126,10 +127,19 @@ def _list_files(repository: str) -> list[str]:
 
 def _download(repository: str, file: str) -> Path:
     """huggingface_hub resumes a broken download, and shows progress on standard error."""
-    import huggingface_hub
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Progress(tqdm):
+        """Shows in a log too, where the hub's own bar would leave minutes of silence."""
+
+        def __init__(self, **options: Any) -> None:
+            small = 0 < (options.get("total") or 0) < 10**7
+            options.update(disable=small, mininterval=0.2 if sys.stderr.isatty() else 5)
+            super().__init__(**options)  # type: ignore[no-untyped-call]
 
     revision = _REVISIONS.get(repository)
-    return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
+    return Path(hf_hub_download(repository, file, revision=revision, tqdm_class=Progress))
 
 
 def _download_and_convert(repository: str, target: Path, notify: Notify) -> None:
