@@ -1,6 +1,6 @@
 """The types and errors that every other package shares. Standard library only."""
 
-from flexure.core.errors import CallError, Cause, FlexureError, InputError, StopRun
+from flexure.core.errors import CallError, Cause, FlexureError, InputError, Interrupted, StopRun
 from flexure.core.types import (
     KINDS,
     SCORED,
@@ -26,6 +26,7 @@ __all__ = [
     "Cause",
     "FlexureError",
     "InputError",
+    "Interrupted",
     "Kind",
     "Message",
     "Notify",

@@ -17,6 +17,13 @@ class StopRun(FlexureError):
     """No further call can succeed (a bad key, no quota) until the user acts; then rerun."""
 
 
+class Interrupted(StopRun):
+    """Ctrl-C."""
+
+    def __init__(self, message: str = "interrupted") -> None:
+        super().__init__(message)
+
+
 class CallError(FlexureError):
     """One call failed, and others may not."""
 

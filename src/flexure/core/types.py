@@ -42,7 +42,7 @@ class Task:
     def to_line(self) -> dict[str, Any]:
         """The task as `flexure tasks` prints it."""
         answer = list(self.answers) if len(self.answers) > 1 else next(iter(self.answers), None)
-        line = {
+        line: dict[str, Any] = {
             "id": self.id,
             "question": self.question,
             "answer": answer,
@@ -80,13 +80,21 @@ class Settings:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Prompt:
-    """One call. `sample` names the phase and repeat ("baseline:0"), which keeps repeats apart."""
+    """One call. `sample` names the phase and repeat ("baseline:0"), which keeps repeats apart.
+
+    `unscored` holds the indices of slots that are only there as company for the others.
+    """
 
     messages: tuple[Message, ...]
     slots: tuple[Task, ...] = ()
     condition: str = "baseline"
     sample: str = "baseline:0"
     settings: Settings = Settings()
+    unscored: frozenset[int] = frozenset()
+
+    @property
+    def phase(self) -> str:
+        return self.sample.partition(":")[0]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

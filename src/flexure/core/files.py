@@ -1,0 +1,62 @@
+"""Small files that a user names or keeps: clear errors on reading, and no half-written ones."""
+
+import codecs
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from flexure.core.errors import InputError, StopRun
+
+
+def read_text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return data.decode("utf-16" if is_utf16 else "utf-8-sig").replace("\r\n", "\n")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text (byte {error.start})") from error
+
+
+def read_json(path: Path, what: str, newest_format: int = 1) -> dict[str, Any]:
+    """A JSON object. One written by a later release is refused, not misread."""
+    try:
+        document = json.loads(read_text(path))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not a {what}: it is not valid JSON ({error})") from error
+    if not isinstance(document, dict):
+        raise InputError(f"{path} is not a {what}: it must hold a JSON object")
+    version = document.get("format", 1)
+    if not isinstance(version, int) or version > newest_format:
+        raise InputError(
+            f"{path} has {what} format {version}, and this Flexure knows up to "
+            f"{newest_format}: upgrade Flexure to open it"
+        )
+    return document
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write, which takes the place of `path` only once it is whole."""
+    draft = path.with_name(f".{path.name}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield draft
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise StopRun(f"cannot write {path}: {error.strerror}") from error
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", errors="replace")
+
+
+def write_json(path: Path, document: Any) -> None:
+    write_text(path, json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False) + "\n")

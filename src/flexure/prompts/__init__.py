@@ -1,0 +1,6 @@
+"""Turns tasks into prompts. No I/O."""
+
+from flexure.prompts.grouping import rotated_groups
+from flexure.prompts.template import Template, state_task
+
+__all__ = ["Template", "rotated_groups", "state_task"]
