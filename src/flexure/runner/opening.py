@@ -1,0 +1,113 @@
+"""From options to an open run folder, models and grader, all closed again at the end."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from flexure.core import InputError, Notify, Prompt, Reply, silent
+from flexure.core.functions import import_function
+from flexure.grading import Grader, Grading, judge
+from flexure.models import Model, find_price, load_model
+from flexure.runner.options import RunOptions
+from flexure.runner.runner import Runner
+from flexure.runner.session import Session
+from flexure.runner.sync import Interruption
+from flexure.runner.tally import Tally
+from flexure.store import Store
+
+AnyModel = str | Callable[..., Any] | Model
+
+
+@dataclass(frozen=True, kw_only=True)
+class Watch:
+    """How whoever started a run follows it and stops it."""
+
+    notify: Notify = silent
+    follow: Callable[[Tally], None] = lambda tally: None
+    interruption: Interruption = field(default_factory=Interruption)
+
+
+@asynccontextmanager
+async def open_session(
+    model: AnyModel, options: RunOptions, tasks_name: str, watch: Watch
+) -> AsyncIterator[Session]:
+    settings, template = options.settings(), options.load_template()
+    loaded = _load(model, options.base_url, options, watch)
+    tally = Tally(options.given_price() or find_price(loaded), options.max_cost)
+    if options.max_cost is not None and tally.price is None:
+        raise InputError(f"--max-cost needs a price, and {loaded.name} has none known: add --price")
+    folder = options.folder(tasks_name, loaded.name)
+    async with AsyncExitStack() as stack:
+        store = Store(folder, writing=not options.dry_run)
+        stack.callback(store.close)
+        if options.fresh:
+            store.start_afresh()
+        runner = _start(stack, loaded, store, tally, options, watch)
+        grading, judge_runner = await stack.enter_async_context(
+            open_grading(options, tasks_name, watch, runner)
+        )
+        watch.follow(tally)
+        yield Session(
+            runner=runner,
+            grading=grading,
+            template=template,
+            settings=settings,
+            options=options,
+            folder=folder,
+            notify=watch.notify,
+            judge=judge_runner,
+        )
+        if options.fresh and not (options.dry_run or runner.stopped or tally.worth_retrying):
+            store.finish_afresh()
+
+
+@asynccontextmanager
+async def open_grading(
+    options: RunOptions, tasks_name: str, watch: Watch, beside: Runner | None = None
+) -> AsyncIterator[tuple[Grading, Runner | None]]:
+    """A judge shares the store, the spending cap and the fate of the runner that it is `beside`."""
+    async with AsyncExitStack() as stack:
+        given, runner = options.grader, None
+        grader = import_function(given) if isinstance(given, str) else given
+        if options.judge:
+            model = _load(options.judge, options.judge_base_url, options, watch)
+            if beside:
+                same = (model.name, model.endpoint) == (beside.model.name, beside.model.endpoint)
+                tally = beside.tally.sharing_cap(beside.tally.price if same else find_price(model))
+                store = beside.store
+            else:
+                store, tally = Store(options.folder(tasks_name, model.name)), Tally()
+                stack.callback(store.close)
+            runner = _start(stack, model, store, tally, options, watch)
+            grader = _judge_through(runner, beside)
+        yield await stack.enter_async_context(Grading(grader)), runner
+
+
+def _load(model: AnyModel, base_url: str | None, options: RunOptions, watch: Watch) -> Model:
+    return load_model(model, base_url=base_url, timeout=options.timeout, notify=watch.notify)
+
+
+def _start(
+    stack: AsyncExitStack,
+    model: Model,
+    store: Store,
+    tally: Tally,
+    options: RunOptions,
+    watch: Watch,
+) -> Runner:
+    concurrency = options.concurrency or model.concurrency
+    runner = Runner(model, store, tally, concurrency=concurrency, dry_run=options.dry_run)
+    stack.push_async_callback(model.aclose)
+    stack.enter_context(watch.interruption.calling(runner.interrupt))
+    return runner
+
+
+def _judge_through(runner: Runner, beside: Runner | None) -> Grader:
+    async def ask(prompt: Prompt) -> Reply | None:
+        result = await runner.ask(prompt)
+        if beside and runner.stopped:
+            beside.stop(type(runner.stopped)(f"the judge: {runner.stopped}"))
+        return result.reply
+
+    return judge(ask)

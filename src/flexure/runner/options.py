@@ -1,0 +1,154 @@
+"""The options of every command that calls a model. Each field is also a command-line flag."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from flexure.core import InputError, Settings
+from flexure.core.files import read_json, read_text
+from flexure.models import Price
+from flexure.prompts import Template
+
+RUNS_FOLDER = Path("flexure-runs")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """How to reach the model, what to send it, and how to grade it.
+
+    Parameters
+    ----------
+    base_url
+        An OpenAI-compatible or Anthropic server other than the provider's own.
+    out
+        The run folder. By default it is under flexure-runs/, named after the tasks and model.
+    system
+        A system prompt, or @FILE to read it from a file.
+    template
+        A JSON file with the words around the tasks.
+    temperature
+        Sent only when given.
+    max_tokens
+        The most output tokens for one call, reasoning included. Sent only when given.
+    reasoning_effort
+        Such as low, medium or high. Sent only when given.
+    extra_body
+        A JSON object that is merged into every request.
+    seed
+        Seeds sampling of tasks, perturbations and groups. It is not sent to the model.
+    concurrency
+        The most calls in flight. It is lowered while the endpoint is rate limiting.
+    timeout
+        Seconds of silence after which a call counts as dropped.
+    price
+        INPUT,OUTPUT or INPUT,OUTPUT,CACHED in US dollars per million tokens.
+    max_cost
+        Stop, resumably, before this invocation spends more US dollars than this.
+    dry_run
+        Estimate calls, tokens and money, and call nothing.
+    fresh
+        Ask anew. The stored replies are kept.
+    grader
+        Your own grading function, as module:function.
+    judge
+        A model that grades the answers, as PROVIDER/NAME.
+    judge_base_url
+        The judge's server, where it is not the provider's own.
+    """
+
+    base_url: str | None = None
+    out: Path | None = None
+    system: str | None = None
+    template: Path | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    reasoning_effort: str | None = None
+    extra_body: str | None = None
+    seed: int = 0
+    concurrency: int | None = None
+    timeout: float = 600
+    price: str | None = None
+    max_cost: float | None = None
+    dry_run: bool = False
+    fresh: bool = False
+    grader: str | None = None
+    judge: str | None = None
+    judge_base_url: str | None = None
+
+    def __post_init__(self) -> None:
+        require_at_least(0, temperature=self.temperature, max_cost=self.max_cost)
+        require_at_least(1, max_tokens=self.max_tokens, concurrency=self.concurrency)
+        require_at_least(0.001, timeout=self.timeout)
+        if self.grader and self.judge:
+            raise InputError("give --grader or --judge, not both")
+
+    def folder(self, tasks: str, model: str) -> Path:
+        if self.out:
+            return Path(self.out)
+        return RUNS_FOLDER / "--".join(
+            re.sub(r"[^\w.]+", "-", name)[-80:] for name in (tasks, model)
+        )
+
+    def settings(self) -> Settings:
+        return Settings(
+            # 0 and 0.0 must give one store key.
+            temperature=None if self.temperature is None else float(self.temperature),
+            max_tokens=self.max_tokens,
+            reasoning_effort=self.reasoning_effort,
+            extra_body=_json_object(self.extra_body) if self.extra_body else None,
+        )
+
+    def load_template(self) -> Template:
+        template = Template()
+        if self.template:
+            stored = read_json(Path(self.template), "template")
+            template = Template.from_json(stored.get("template", stored))
+        if self.system is None:
+            return template
+        from_file = self.system.startswith("@")
+        system = read_text(Path(self.system[1:])).strip() if from_file else self.system
+        return replace(template, system=system)
+
+    def given_price(self) -> Price | None:
+        if self.price is None:
+            return None
+        try:
+            parts = self.price.split(",") if isinstance(self.price, str) else self.price
+            rates = [float(part) for part in parts]
+        except (ValueError, TypeError):
+            rates = []
+        if len(rates) not in (2, 3) or not all(0 <= rate < math.inf for rate in rates):
+            raise InputError(
+                f"--price is {self.price!r}: give INPUT,OUTPUT or INPUT,OUTPUT,CACHED "
+                "in US dollars per million tokens, such as 0.15,0.60"
+            )
+        return Price(input=rates[0], output=rates[1], cached=rates[2 if len(rates) == 3 else 0])
+
+
+def require_at_least(least: float, **values: float | None) -> None:
+    for name, value in values.items():
+        if value is not None and not least <= value < math.inf:
+            raise InputError(f"--{name.replace('_', '-')} must be at least {least}, not {value}")
+
+
+def _json_object(given: str | Mapping[str, Any]) -> Mapping[str, Any] | None:
+    try:
+        body = json.loads(given if isinstance(given, str) else json.dumps(given))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"--extra-body is not valid JSON: {error}") from error
+    if not isinstance(body, dict):
+        raise InputError("--extra-body must be a JSON object, such as '{\"top_p\": 0.95}'")
+    return body or None
+
+
+def whole_numbers(flag: str, given: str | int | Iterable[int]) -> list[int]:
+    """From "3,6" or (3, 6), in rising order."""
+    parts = str(given).split(",") if isinstance(given, str | int) else map(str, given)
+    numbers = [part.strip() for part in parts]
+    if not numbers or not all(part.isdecimal() and int(part) > 0 for part in numbers):
+        raise InputError(f"--{flag} is {given!r}: give whole numbers above 0, such as 3,6,10")
+    return sorted({int(part) for part in numbers})

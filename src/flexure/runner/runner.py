@@ -1,0 +1,186 @@
+"""`ask`: the store first, else the model, within limits on concurrency, retries and spending."""
+
+import asyncio
+import random
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from flexure.core import CallError, FlexureError, Interrupted, Prompt, Reply, StopRun
+from flexure.models import Model
+from flexure.runner.limiter import Limiter
+from flexure.runner.tally import Tally
+from flexure.store import Store, reply_key
+
+# After Ctrl-C, calls in flight are already paid for and get this many seconds to land.
+GRACE = 3.0
+FAILURES_THAT_STOP_A_RUN = 8
+
+
+class Result(NamedTuple):
+    """A reply, or the failure of the call, or neither where the run stopped before asking."""
+
+    key: str
+    reply: Reply | None = None
+    failure: CallError | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retries:
+    attempts: int = 8
+    first_wait: float = 0.25
+    longest_wait: float = 20.0
+    seconds: float = 120.0
+
+    def wait(self, error: CallError, attempt: int, spent: float) -> float | None:
+        """How long to wait after this failed attempt (from 1), or None to give up."""
+        # Being told to slow down is no sign of a broken call, so only the clock limits those.
+        if not error.retryable or (attempt >= self.attempts and error.cause != "rate_limit"):
+            return None
+        backoff = min(self.longest_wait, self.first_wait * 2 ** (attempt - 1))
+        wait = max(error.retry_after or 0.0, backoff * random.uniform(0.5, 1.0))
+        return wait if spent + wait <= self.seconds else None
+
+
+class Runner:
+    """Once `stopped`, it still serves the store, so that a probe ends with partial results."""
+
+    def __init__(
+        self,
+        model: Model,
+        store: Store,
+        tally: Tally,
+        *,
+        concurrency: int,
+        retries: Retries | None = None,
+        dry_run: bool = False,
+    ) -> None:
+        self.model = model
+        self.store = store
+        self.tally = tally
+        self.concurrency = concurrency
+        self.dry_run = dry_run
+        self.stopped: FlexureError | None = None
+        self._retries = retries or Retries()
+        self._limiter = Limiter(concurrency, tally.affordable)
+        self._stopping = asyncio.Event()
+        self._pending: dict[str, asyncio.Event] = {}
+        self._deadlines: set[asyncio.Timeout] = set()
+        self._failures_in_a_row = 0
+
+    def key(self, prompt: Prompt) -> str:
+        return reply_key(self.model.endpoint, self.model.name, prompt)
+
+    async def ask(self, prompt: Prompt, key: str | None = None) -> Result:
+        key = key or self.key(prompt)
+        while twin := self._pending.get(key):
+            await twin.wait()
+        if reply := self.store.get(key):
+            self.tally.add_reused(prompt, reply.usage)
+            return Result(key, reply)
+        if self.dry_run:
+            self.tally.add_unasked(key, prompt)
+            return Result(key)
+        self._pending[key] = asyncio.Event()
+        try:
+            return await self._call_with_retries(key, prompt)
+        except FlexureError as error:
+            self.stop(error)
+            return Result(key)
+        finally:
+            self._pending.pop(key).set()
+
+    def stop(self, reason: FlexureError) -> None:
+        """Starts no more calls; those in flight go on."""
+        self.stopped = self.stopped or reason
+        self._stopping.set()
+
+    def interrupt(self) -> None:
+        self.stop(Interrupted())
+        for deadline in self._deadlines:
+            if not deadline.expired():
+                deadline.reschedule(asyncio.get_running_loop().time() + GRACE)
+
+    async def _call_with_retries(self, key: str, prompt: Prompt) -> Result:
+        attempt, spent = 0, 0.0
+        while not self.stopped:
+            attempt += 1
+            outcome, seconds = await self._attempt(key, prompt)
+            if not isinstance(outcome, CallError):
+                return Result(key, outcome)
+            self._stop_if_hopeless(outcome, attempt)
+            # A long call that breaks near its end still gets a second chance.
+            spent += seconds if attempt > 1 else 0.0
+            wait = self._retries.wait(outcome, attempt, spent)
+            if wait is None:
+                return self._give_up(key, outcome)
+            self.tally.retries += 1
+            spent += wait
+            await self._sleep(wait)
+        return Result(key)
+
+    async def _attempt(self, key: str, prompt: Prompt) -> tuple[Reply | CallError | None, float]:
+        await self._limiter.acquire()
+        try:
+            await self._sleep(self._limiter.paused_until - time.monotonic())
+            self._check_spending()
+            started = time.monotonic()
+            try:
+                reply = None if self.stopped else await self._call(prompt)
+            except CallError as error:
+                if error.cause == "rate_limit":
+                    self._limiter.rate_limited(started, error.retry_after)
+                return error, time.monotonic() - started
+            if reply:
+                self.tally.add_paid(reply.usage)
+                self.store.put(key, self.model.name, prompt, reply)
+                self._limiter.succeeded()
+                self._failures_in_a_row = 0
+            return reply, 0.0
+        finally:
+            self._limiter.release()
+
+    async def _call(self, prompt: Prompt) -> Reply | None:
+        deadline = asyncio.timeout(None)
+        with suppress(TimeoutError):
+            async with deadline:
+                self._deadlines.add(deadline)
+                try:
+                    return await self.model(prompt)
+                finally:
+                    self._deadlines.discard(deadline)
+        if not deadline.expired():
+            raise CallError("the call timed out", "connection")
+        return None
+
+    def _check_spending(self) -> None:
+        if self.tally.affordable():
+            return
+        if (spent := self.tally.spent) is None:
+            raise StopRun("the endpoint reports no token counts, so --max-cost cannot be kept")
+        raise StopRun(f"reached --max-cost ${self.tally.max_cost:g}, with ${spent:.4g} spent")
+
+    def _stop_if_hopeless(self, error: CallError, attempt: int) -> None:
+        if error.cause == "unreachable" and attempt >= 3 and not self.tally.paid.calls:
+            raise StopRun(str(error))
+        if (error.retry_after or 0) > self._retries.seconds:
+            raise StopRun(f"the endpoint asks to wait {error.retry_after:.0f} s: {error}")
+
+    def _give_up(self, key: str, error: CallError) -> Result:
+        self.tally.failed += 1
+        self.tally.too_long += error.cause == "overflow"
+        has_worked = self.tally.paid.calls or self.tally.reused.calls
+        says_outage = error.retryable or (error.cause == "rejected" and not has_worked)
+        # Calls that failed in an earlier run come first in this one, and must not block the rest.
+        if says_outage and not self.store.failure(key):
+            self._failures_in_a_row += 1
+        self.store.put_failure(key, error)
+        if self._failures_in_a_row >= max(FAILURES_THAT_STOP_A_RUN, self.concurrency):
+            self.stop(StopRun(f"{self._failures_in_a_row} calls in a row failed: {error}"))
+        return Result(key, failure=error)
+
+    async def _sleep(self, seconds: float) -> None:
+        if seconds > 0:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), seconds)

@@ -1,0 +1,135 @@
+"""Counts calls, tokens and money."""
+
+import sys
+from dataclasses import astuple, dataclass, field
+from typing import Any
+
+from flexure.core import InputError, Prompt, Usage
+from flexure.models import Price
+
+CHARACTERS_PER_TOKEN = 4
+# Output tokens for one task before any reply has been seen: a short answer, and long thinking.
+ASSUMED_OUTPUT = (20, 2000)
+
+
+def estimate_input(prompt: Prompt) -> int:
+    return sum(4 + len(message.content) // CHARACTERS_PER_TOKEN for message in prompt.messages)
+
+
+@dataclass
+class Spend:
+    """The sum over some replies. One reply with unknown counts makes the totals unknown."""
+
+    price: Price | None = None
+    calls: int = 0
+    uncounted: int = 0
+    input: int = 0
+    cached: int = 0
+    output: int = 0
+
+    def add(self, usage: Usage) -> None:
+        self.calls += 1
+        self.uncounted += usage.input is None or usage.output is None
+        self.input += usage.input or 0
+        self.cached += usage.cached or 0
+        self.output += usage.output or 0
+
+    @property
+    def cost(self) -> float | None:
+        if self.price is None or self.uncounted:
+            return None
+        return self.price.cost(Usage(input=self.input, cached=self.cached, output=self.output))
+
+    def to_json(self) -> dict[str, Any]:
+        tokens = {"input": self.input, "cached": self.cached, "output": self.output}
+        counts = {f"{name}_tokens": None if self.uncounted else n for name, n in tokens.items()}
+        return {"calls": self.calls, **counts, "cost": self.cost}
+
+
+@dataclass
+class Tally:
+    """What one invocation did. `paid` holds its new calls, and `reused` those from the store."""
+
+    price: Price | None = None
+    max_cost: float | None = None
+    planned: int = 0
+    done: int = 0
+    failed: int = 0
+    too_long: int = 0
+    retries: int = 0
+    paid: Spend = field(init=False)
+    reused: Spend = field(init=False)
+    _partner: "Tally | None" = None
+    _dearest: float = 0.0
+    _answered_slots: int = 0
+    _unasked: dict[str, tuple[int, int, int | None]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.paid, self.reused = Spend(self.price), Spend(self.price)
+
+    def sharing_cap(self, price: Price | None) -> "Tally":
+        """A tally for a judge, whose calls count towards the same `max_cost`."""
+        if self.max_cost is not None and price is None:
+            raise InputError("--max-cost cannot be kept: the judge has no known price")
+        self._partner = Tally(price, self.max_cost, _partner=self)
+        return self._partner
+
+    @property
+    def spent(self) -> float | None:
+        own, partner = self.paid.cost, self._partner.paid.cost if self._partner else 0.0
+        return None if own is None or partner is None else own + partner
+
+    @property
+    def worth_retrying(self) -> int:
+        """Calls given up, the judge's too, but not those that will be too long again."""
+        return sum(each.failed - each.too_long for each in (self, self._partner) if each)
+
+    def add_paid(self, usage: Usage) -> None:
+        self.paid.add(usage)
+        if self.price and self.max_cost is not None:
+            self._dearest = max(self._dearest, self.price.cost(usage) or 0.0)
+
+    def add_reused(self, prompt: Prompt, usage: Usage) -> None:
+        self.reused.add(usage)
+        self._answered_slots += len(prompt.slots) or 1
+
+    def add_unasked(self, key: str, prompt: Prompt) -> None:
+        slots = len(prompt.slots) or 1
+        self._unasked[key] = (estimate_input(prompt), slots, prompt.settings.max_tokens)
+
+    def affordable(self) -> int:
+        """How many more calls fit under the cap, were each as dear as the dearest so far."""
+        if self.max_cost is None:
+            return sys.maxsize
+        if (spent := self.spent) is None or spent >= self.max_cost:
+            return 0
+        return int((self.max_cost - spent) / self._dearest) if self._dearest else 1
+
+    def total(self) -> Spend:
+        """New calls and reused ones together."""
+        sums = map(sum, zip(astuple(self.paid)[1:], astuple(self.reused)[1:], strict=True))
+        return Spend(self.price, *sums)
+
+    def to_json(self) -> dict[str, Any]:
+        counts = {"reused": self.reused.calls, "given_up": self.worth_retrying}
+        return self.paid.to_json() | counts | {"retries": self.retries}
+
+    def estimate(self) -> dict[str, Any]:
+        """What the calls that a dry run passed over would take. Ranges are [low, high]."""
+        measured = bool(self.reused.calls and not self.reused.uncounted)
+        per_task = [self.reused.output / self._answered_slots] * 2 if measured else ASSUMED_OUTPUT
+        unasked = self._unasked.values()
+        input_tokens = sum(tokens for tokens, _, _ in unasked)
+        output = [
+            round(sum(min(slots * each, limit or sys.maxsize) for _, slots, limit in unasked))
+            for each in per_task
+        ]
+        usages = [Usage(input=input_tokens, output=tokens) for tokens in output]
+        return {
+            "calls": len(unasked),
+            "stored": self.reused.calls,
+            "input_tokens": input_tokens,
+            "output_tokens": output,
+            "output_basis": "stored replies" if measured else "assumed",
+            "cost": [self.price.cost(usage) for usage in usages] if self.price else None,
+        }

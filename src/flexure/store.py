@@ -1,0 +1,165 @@
+"""A run folder's one SQLite file: every reply that was paid for, committed as it arrives."""
+
+import hashlib
+import json
+import sqlite3
+import time
+from pathlib import Path
+from typing import Any
+
+from flexure.core import CallError, InputError, Message, Prompt, Reply, StopRun, Usage
+
+FILE_NAME = "replies.sqlite"
+
+# The file's `user_version` counts the migrations applied. Released ones are never edited.
+MIGRATIONS = {
+    "replies": """
+        CREATE TABLE replies (
+            key TEXT NOT NULL, generation INTEGER NOT NULL, created REAL NOT NULL,
+            model TEXT NOT NULL, condition TEXT NOT NULL, sample TEXT NOT NULL,
+            settings TEXT NOT NULL, messages TEXT NOT NULL,
+            text TEXT NOT NULL, reasoning TEXT, reasoning_is_summary INTEGER NOT NULL,
+            stop TEXT NOT NULL, input_tokens INTEGER, cached_tokens INTEGER,
+            output_tokens INTEGER, reasoning_tokens INTEGER, served_model TEXT,
+            logprobs TEXT, raw TEXT,
+            PRIMARY KEY (key, generation)
+        );
+        CREATE TABLE failures (key TEXT PRIMARY KEY, cause TEXT NOT NULL, message TEXT NOT NULL);
+        CREATE TABLE documents (name TEXT PRIMARY KEY, body TEXT NOT NULL);
+    """,
+}
+
+
+def reply_key(endpoint: str, model: str, prompt: Prompt) -> str:
+    """Everything that could change the reply, and nothing else. Stored runs depend on this."""
+    parts = [endpoint, model, prompt.settings.given(), prompt.messages, prompt.sample]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+class Store:
+    """Replies by key, the calls that were given up, and the documents that describe a run.
+
+    Asking anew starts a generation: older replies stay in the file but are not read.
+    """
+
+    def __init__(self, folder: Path | None, *, writing: bool = True) -> None:
+        """With no folder, or none yet and no wish to write, the store is in memory."""
+        self._lock: sqlite3.Connection | None = None
+        path = folder / FILE_NAME if folder else None
+        try:
+            if folder and writing:
+                folder.mkdir(parents=True, exist_ok=True)
+                self._lock = _lock(folder)
+            on_disk = path and (writing or path.exists())
+            self._db = sqlite3.connect(str(path) if on_disk else ":memory:", isolation_level=None)
+            self._migrate(path)
+        except (OSError, sqlite3.Error) as error:
+            raise InputError(f"cannot open the run folder {folder}: {error}") from error
+        self._generation: int = self.document("generation", {"number": 0})["number"]
+        self._oldest = 0
+
+    def _migrate(self, path: Path | None) -> None:
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        if version > len(MIGRATIONS):
+            raise InputError(
+                f"{path} has store format {version}, and this Flexure knows up to "
+                f"{len(MIGRATIONS)}: upgrade Flexure to open it"
+            )
+        self._db.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;")
+        for number, script in enumerate(list(MIGRATIONS.values())[version:], version + 1):
+            self._db.executescript(f"BEGIN; {script} PRAGMA user_version={number}; COMMIT;")
+
+    def start_afresh(self) -> None:
+        """Hides the stored replies. An unfinished fresh run is taken up, not paid for again."""
+        if not self.document("generation", {}).get("unfinished"):
+            self._generation += 1
+            if self._lock:
+                self.save("generation", {"number": self._generation, "unfinished": True})
+        self._oldest = self._generation
+
+    def finish_afresh(self) -> None:
+        self.save("generation", {"number": self._generation})
+
+    def get(self, key: str) -> Reply | None:
+        row = self._db.execute(
+            "SELECT text, reasoning, reasoning_is_summary, stop, served_model, logprobs,"
+            " input_tokens, cached_tokens, output_tokens, reasoning_tokens FROM replies"
+            " WHERE key = ? AND generation >= ? ORDER BY generation DESC LIMIT 1",
+            (key, self._oldest),
+        ).fetchone()
+        if row is None:
+            return None
+        text, reasoning, is_summary, stop, served, logprobs, *tokens = row
+        return Reply(
+            text=text,
+            reasoning=reasoning,
+            reasoning_is_summary=bool(is_summary),
+            stop=stop,
+            model=served,
+            logprobs=tuple(map(tuple, json.loads(logprobs))) if logprobs else None,
+            usage=Usage(input=tokens[0], cached=tokens[1], output=tokens[2], reasoning=tokens[3]),
+        )
+
+    def messages(self, key: str) -> tuple[Message, ...]:
+        row = self._db.execute("SELECT messages FROM replies WHERE key = ?", (key,)).fetchone()
+        return tuple(Message(*turn) for turn in json.loads(row[0])) if row else ()
+
+    def put(self, key: str, model: str, prompt: Prompt, reply: Reply) -> None:
+        usage = reply.usage
+        self._write(
+            f"INSERT OR REPLACE INTO replies VALUES ({', '.join('?' * 19)})",
+            *(key, self._generation, time.time(), model, prompt.condition, prompt.sample),
+            *(json.dumps(prompt.settings.given()), json.dumps(prompt.messages)),
+            *(reply.text, reply.reasoning, reply.reasoning_is_summary, reply.stop),
+            *(usage.input, usage.cached, usage.output, usage.reasoning, reply.model),
+            *(json.dumps(reply.logprobs) if reply.logprobs else None, reply.raw),
+        )
+
+    def failure(self, key: str) -> CallError | None:
+        """Why this call was last given up. It is no reply, so the next run tries it again."""
+        query = "SELECT message, cause FROM failures WHERE key = ?"
+        row = self._db.execute(query, (key,)).fetchone()
+        return CallError(*row) if row else None
+
+    def put_failure(self, key: str, error: CallError) -> None:
+        message = str(error).encode(errors="replace").decode()
+        self._write("INSERT OR REPLACE INTO failures VALUES (?, ?, ?)", key, error.cause, message)
+
+    def document(self, name: str, default: Any = None) -> Any:
+        row = self._db.execute("SELECT body FROM documents WHERE name = ?", (name,)).fetchone()
+        return json.loads(row[0]) if row else default
+
+    def documents(self, prefix: str) -> list[Any]:
+        """All whose names start so, in the order saved."""
+        query = "SELECT body FROM documents WHERE instr(name, ?) = 1 ORDER BY rowid"
+        return [json.loads(body) for (body,) in self._db.execute(query, (prefix,))]
+
+    def save(self, name: str, body: Any) -> None:
+        self._write("INSERT OR REPLACE INTO documents VALUES (?, ?)", name, json.dumps(body))
+
+    def forget(self, prefix: str) -> None:
+        self._write("DELETE FROM documents WHERE instr(name, ?) = 1", prefix)
+
+    def _write(self, statement: str, *values: Any) -> None:
+        try:
+            self._db.execute(statement, values)
+        except sqlite3.OperationalError as error:
+            raise StopRun(f"cannot write to the run folder: {error}") from error
+
+    def close(self) -> None:
+        self._db.close()
+        if self._lock:
+            self._lock.close()
+
+
+def _lock(folder: Path) -> sqlite3.Connection:
+    """Keeps a second run out, which would pay for the same calls. Ends with the process."""
+    lock = sqlite3.connect(folder / ".lock", timeout=0.5, isolation_level=None)
+    try:
+        lock.executescript("PRAGMA journal_mode=OFF; BEGIN EXCLUSIVE;")
+    except sqlite3.OperationalError as error:
+        lock.close()
+        if error.sqlite_errorname != "SQLITE_BUSY":
+            raise
+        raise InputError(f"another run is using {folder}: wait, or choose another --out") from None
+    return lock
