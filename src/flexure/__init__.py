@@ -1,1 +1,22 @@
 """Find where a language model breaks on your own tasks, and do something about it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from flexure.api import Audit, audit
+    from flexure.core import FlexureError, InputError, Reply, Task, Usage
+
+__all__ = ["Audit", "FlexureError", "InputError", "Reply", "Task", "Usage", "audit"]
+
+
+def __getattr__(name: str) -> Any:
+    """Loads on first use, so that the command line starts quickly."""
+    if name not in __all__:
+        raise AttributeError(f"module 'flexure' has no attribute {name!r}")
+    core = import_module("flexure.core")
+    return getattr(core if name in core.__all__ else import_module("flexure.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from flexure.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,5 @@
+"""An audit: the baseline and the probes are asked, and one summary is computed from them."""
+
+from flexure.auditing.audit import AuditOptions, Findings, rebuild_audit, run_audit
+
+__all__ = ["AuditOptions", "Findings", "rebuild_audit", "run_audit"]

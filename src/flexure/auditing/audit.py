@@ -1,0 +1,184 @@
+"""Runs an audit, or rebuilds one from its run folder."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from flexure.auditing.flips import sample_flips
+from flexure.auditing.record import Recorder, load_record
+from flexure.auditing.summary import summarise
+from flexure.core import FlexureError, InputError, Outcome, Prompt, Task
+from flexure.grading import Grading
+from flexure.probes import Measure, Probe, ProbeOptions, Study, choose_probes, gather_evidence
+from flexure.runner import AnyModel, RunOptions, Session, Trial, Watch, open_session, run_together
+from flexure.runner.options import require_at_least
+from flexure.store import Store
+from flexure.tasks import TaskSet, sample_tasks
+
+DEFAULT_TOLERANCE = 5.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditOptions(ProbeOptions):
+    """What to audit.
+
+    Parameters
+    ----------
+    probes
+        Probes, suites or your own module:function, separated by commas.
+    limit
+        Audit a seeded sample of this many tasks.
+    max_drop
+        The drop, in points, that counts as harm (5 if not given). Giving it makes a gate.
+    """
+
+    probes: str = "quick"
+    limit: int | None = None
+    max_drop: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(1, limit=self.limit)
+        require_at_least(0, max_drop=self.max_drop)
+        if (self.max_drop or 0) > 100:
+            raise InputError(f"--max-drop is in points, so at most 100, not {self.max_drop}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """A dry run has only an `estimate`."""
+
+    folder: Path
+    summary: dict[str, Any] = field(default_factory=dict)
+    flips: list[dict[str, Any]] = field(default_factory=list)
+    outcomes: list[Outcome] = field(default_factory=list)
+    estimate: dict[str, Any] | None = None
+    stopped: FlexureError | None = None
+
+
+async def run_audit(
+    source: TaskSet,
+    model: AnyModel,
+    options: AuditOptions,
+    run: RunOptions,
+    watch: Watch,
+    command: str | None = None,
+) -> Findings:
+    probes = choose_probes(options.probes)
+    async with open_session(model, run, source.name, watch) as session:
+        tasks, measure = _choose_tasks(source, options, session)
+        header = _describe(source, session, probes, options, measure)
+        header["command"] = command
+        runner, store = session.runner, session.runner.store
+        recorder = Recorder(Store(None) if run.dry_run else store, header, tasks)
+        batches: list[tuple[str, list[Trial]]] = []
+
+        async def ask(probe: str, prompts: Sequence[Prompt]) -> list[Trial]:
+            keys = [runner.key(prompt) for prompt in prompts]
+            recorder.save_prompts(probe, prompts, keys)
+            # The place is taken now, so that the order does not depend on who finishes first.
+            batches.append((probe, trials := []))
+            trials += await session.trials(prompts, keys)
+            return trials
+
+        def skip(condition: str, reason: str) -> None:
+            header["skipped"].append({"name": condition, "reason": reason})
+
+        # Disagreement needs two isolated answers, to learn how often those differ by chance.
+        repeats = max(options.samples, 1 if measure == "accuracy" else 2)
+        baseline = [
+            session.prompt([task], "baseline", f"baseline:{repeat}")
+            for task in tasks
+            for repeat in range(repeats)
+        ]
+        study = partial(Study, session=session, tasks=tasks, options=options, skip=skip)
+        jobs = [probe.run(study(ask=partial(ask, probe.name))) for probe in probes]
+        await run_together([ask("baseline", baseline), *jobs])
+        if run.dry_run:
+            return Findings(folder=session.folder, estimate=session.estimate())
+
+        trials = [(probe, trial) for probe, batch in batches for trial in batch]
+        header |= {
+            "stopped": str(runner.stopped) if runner.stopped else None,
+            "judge": session.judge.tally.total().to_json() if session.judge else None,
+            "this_run": runner.tally.to_json(),
+        }
+        recorder.save_header(header)
+        if session.has_own_grader:
+            recorder.save_grades([trial for _, trial in trials])
+        return await _conclude(
+            session.folder, store, session.grading, header, tasks, trials, runner.stopped
+        )
+
+
+async def rebuild_audit(folder: Path) -> Findings:
+    with closing(Store(folder, writing=False)) as store:
+        async with Grading() as grading:
+            header, tasks, trials = await load_record(store, grading, str(folder))
+            return await _conclude(folder, store, grading, header, tasks, trials)
+
+
+async def _conclude(
+    folder: Path,
+    store: Store,
+    grading: Grading,
+    header: dict[str, Any],
+    tasks: Sequence[Task],
+    trials: Sequence[tuple[str, Trial]],
+    stopped: FlexureError | None = None,
+) -> Findings:
+    plain = [trial for _, trial in trials]
+    evidence = await gather_evidence(
+        tasks, plain, header["measure"], grading, header["seed"], store
+    )
+    probe_of = {trial.prompt.condition: probe for probe, trial in trials}
+    summary = summarise(header, evidence, probe_of)
+    return Findings(
+        folder=folder,
+        summary=summary,
+        flips=sample_flips(evidence, [each["name"] for each in summary["conditions"]]),
+        outcomes=[outcome for trial in plain for outcome in trial.outcomes],
+        stopped=stopped,
+    )
+
+
+def _choose_tasks(
+    source: TaskSet, options: AuditOptions, session: Session
+) -> tuple[list[Task], Measure]:
+    seed, unreferenced = session.options.seed, len(source) - source.referenced
+    measure: Measure = "accuracy"
+    if session.has_own_grader or not unreferenced:
+        tasks = sample_tasks(source, options.limit, seed)
+    elif source.referenced >= unreferenced:
+        session.notify(f"Leaving out {unreferenced} tasks that have no reference.")
+        tasks = sample_tasks((task for task in source if task.answers), options.limit, seed)
+    else:
+        which = f"Only {source.referenced} tasks have" if source.referenced else "No task has"
+        session.notify(f"{which} a reference: measuring excess disagreement, not accuracy.")
+        tasks, measure = sample_tasks(source, options.limit, seed), "excess_disagreement"
+    # In a random order, a run that stops early has still seen a fair sample.
+    Random(seed).shuffle(tasks)
+    return tasks, measure
+
+
+def _describe(
+    source: TaskSet, session: Session, probes: list[Probe], options: AuditOptions, measure: Measure
+) -> dict[str, Any]:
+    tolerance = DEFAULT_TOLERANCE if options.max_drop is None else options.max_drop
+    return session.describe() | {
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "source": {"name": source.name, "rows": len(source), "referenced": source.referenced},
+        "probes": {probe.name: probe.group for probe in probes},
+        "samples": options.samples,
+        "measure": measure,
+        "tolerance": tolerance / 100,
+        "is_gate": options.max_drop is not None,
+        "own_grader": session.has_own_grader,
+        "skipped": [],
+        "stopped": None,
+    }

@@ -1,0 +1,78 @@
+"""What a reader must know before trusting the table, in plain sentences."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from flexure.runner import Trial
+
+MUCH = 1 / 3
+CAUSES = {
+    "truncated": "replies that were cut off; a higher --max-tokens or a longer context may mend it",
+    "refused": "refusals",
+    "no_answer": "replies with no readable answer, so the format broke and not the reasoning",
+}
+
+
+def write_notes(summary: Mapping[str, Any], calls: Iterable[Trial]) -> list[str]:
+    return [*_on_the_run(summary, calls), *_on_the_baseline(summary), *_on_conditions(summary)]
+
+
+def _on_the_run(summary: Mapping[str, Any], calls: Iterable[Trial]) -> Iterator[str]:
+    counts = summary["calls"]
+    if counts["unasked"]:
+        reason = f" ({summary['stopped']})" if summary["stopped"] else ""
+        yield (
+            f"These results are partial: {counts['unasked']} of {counts['planned']} calls were "
+            f"not made{reason}. Run the same command again to resume."
+        )
+    failed = [trial for trial in calls if trial.failure]
+    too_long = [each for each in failed if each.failure and each.failure.cause == "overflow"]
+    if too_long:
+        where = ", ".join(sorted({trial.prompt.condition for trial in too_long}))
+        yield (
+            f"{len(too_long)} prompts ({where}) did not fit the model's context and are left out, "
+            f"not counted as wrong: {too_long[0].failure}"
+        )
+    if others := len(failed) - len(too_long):
+        reasons = Counter(str(each.failure) for each in failed)
+        reasons -= Counter(str(each.failure) for each in too_long)
+        yield (
+            f"{others} calls failed and are left out, not counted as wrong; the same command "
+            f"tries them again. Most often: {reasons.most_common(1)[0][0]}"
+        )
+    if len(summary["served_models"]) > 1:
+        yield f"More than one model answered: {', '.join(summary['served_models'])}."
+
+
+def _on_the_baseline(summary: Mapping[str, Any]) -> Iterator[str]:
+    baseline = summary["baseline"]
+    counts, total = baseline["counts"], sum(baseline["counts"].values())
+    for status, cause in CAUSES.items():
+        if counts.get(status, 0) > 0.1 * total:
+            yield f"At baseline, {counts[status]} of {total} are {cause}."
+    if summary["measure"] == "excess_disagreement":
+        yield (
+            "Without references this measures excess disagreement, not accuracy: how much more "
+            "often an answer differs from the isolated one than two isolated answers differ. "
+            "It understates the loss where the model is unsure."
+        )
+        return
+    if counts.get("ungraded"):
+        yield f"{counts['ungraded']} baseline answers could not be graded and are left out."
+    if baseline["accuracy"] is not None and baseline["accuracy"] < 0.25:
+        yield (
+            "Baseline accuracy is so low that little can drop. Check the references and kinds "
+            "with `flexure tasks`."
+        )
+
+
+def _on_conditions(summary: Mapping[str, Any]) -> Iterator[str]:
+    for each in summary["conditions"]:
+        if each["verdict"] == "robust":
+            continue
+        for status, share in each["explained_by"].items():
+            if share >= MUCH and each["counts"][status] > 1:
+                yield f"{each['name']}: {share:.0%} of the drop comes from {CAUSES[status]}."
+    for each in summary["skipped"]:
+        yield f"{each['name']} was not run: {each['reason']}."

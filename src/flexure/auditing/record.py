@@ -1,0 +1,107 @@
+"""What an audit asked, kept in the store so that it can be rebuilt with no model and no probe.
+
+Prompts are recorded before they are asked, so that even a killed run can be reported. They are
+recorded and not replayed, so that a later release may word its probes differently.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from flexure.core import InputError, Prompt, Task
+from flexure.grading import Grade, Grading
+from flexure.runner import Result, Trial
+from flexure.store import Store
+
+PREFIX = "audit/"
+
+
+class Recorder:
+    def __init__(self, store: Store, header: dict[str, Any], tasks: Sequence[Task]) -> None:
+        self._store = store
+        self._tasks = {task.id: task for task in tasks}
+        self._batches = 0
+        store.forget(PREFIX)
+        store.save(f"{PREFIX}tasks", [task.to_line() for task in tasks])
+        self.save_header(header)
+
+    def save_header(self, header: dict[str, Any]) -> None:
+        self._store.save(f"{PREFIX}header", header)
+
+    def save_prompts(self, probe: str, prompts: Sequence[Prompt], keys: Sequence[str]) -> None:
+        self._batches += 1
+        lines = [
+            {
+                "key": key,
+                "condition": prompt.condition,
+                "sample": prompt.sample,
+                "slots": [self._slot(task) for task in prompt.slots],
+                "unscored": sorted(prompt.unscored),
+            }
+            for prompt, key in zip(prompts, keys, strict=True)
+        ]
+        self._store.save(f"{PREFIX}prompts/{self._batches}", {"probe": probe, "prompts": lines})
+
+    def save_grades(self, trials: Sequence[Trial]) -> None:
+        """For a user's grader or a judge, which a rebuild cannot call."""
+        grades = {
+            _slot_name(outcome.key, outcome.task_id): (outcome.extracted, outcome.status)
+            for trial in trials
+            for outcome in trial.outcomes
+        }
+        self._store.save(f"{PREFIX}grades", grades)
+
+    def _slot(self, task: Task) -> str | dict[str, Any]:
+        return task.id if self._tasks.get(task.id) is task else task.to_line()
+
+
+async def load_record(
+    store: Store, grading: Grading, where: str
+) -> tuple[dict[str, Any], list[Task], list[tuple[str, Trial]]]:
+    """The header, the tasks, and each trial with its probe, graded afresh."""
+    header = store.document(f"{PREFIX}header")
+    if header is None:
+        raise InputError(f"{where} holds no audit: give the folder that `flexure audit` wrote")
+    tasks = {line["id"]: _task(line) for line in store.document(f"{PREFIX}tasks")}
+    own_grades = store.document(f"{PREFIX}grades", {}) if header["own_grader"] else None
+    trials = []
+    for batch in store.documents(f"{PREFIX}prompts/"):
+        for line in batch["prompts"]:
+            key = line["key"]
+            slots = [
+                tasks[each] if isinstance(each, str) else _task(each) for each in line["slots"]
+            ]
+            prompt = Prompt(
+                messages=(),
+                slots=tuple(slots),
+                condition=line["condition"],
+                sample=line["sample"],
+                unscored=frozenset(line["unscored"]),
+            )
+            reply = store.get(key)
+            grades: list[Grade] = []
+            if reply and own_grades is not None:
+                names = (_slot_name(key, task.id) for task in slots)
+                grades = [Grade(*own_grades.get(name, (None, "ungraded"))) for name in names]
+            elif reply and slots:
+                grades = await grading.grade(slots, reply)
+            result = Result(key, reply, None if reply else store.failure(key))
+            trials.append((batch["probe"], Trial.of(prompt, result, grades)))
+    return header, list(tasks.values()), trials
+
+
+def _slot_name(key: str, task_id: str) -> str:
+    return f"{key}/{task_id}"
+
+
+def _task(line: dict[str, Any]) -> Task:
+    """Exactly as it was asked, with none of the guessing that a user's file gets."""
+    answer = line["answer"]
+    return Task(
+        id=line["id"],
+        question=line["question"],
+        answers=(answer,) if isinstance(answer, str) else tuple(answer or ()),
+        kind=line["kind"],
+        choices=tuple(line["choices"] or ()),
+        context=line.get("context"),
+        metadata=line.get("metadata", {}),
+    )

@@ -1,0 +1,53 @@
+"""The `flexure` command. Each subcommand is imported only when it is run."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+COMMANDS = {
+    "demo": "Audit the embedded model on bundled tasks: no key, no server.",
+    "audit": "Find the conditions under which a model gets worse on your tasks.",
+    "report": "Rebuild an audit's summary and report, with no model call.",
+    "tasks": "Print tasks as they are read, or as perturbed, as JSON Lines.",
+    "grade": "Grade replies that were recorded elsewhere.",
+    "probes": "List the probes, with an example of each.",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit status: 0 done, 1 could not finish, 2 bad usage or input, 3 a gate failed."""
+    tokens = list(sys.argv[1:] if arguments is None else arguments)
+    if not tokens or tokens[0] in ("-h", "--help"):
+        print(_overview())
+        return 0
+    if arguments is None:
+        _prepare_process()
+    try:
+        from flexure.cli.app import run
+
+        return run(tokens, COMMANDS)
+    except KeyboardInterrupt:
+        print("\nInterrupted. Run the same command again to resume.", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # As in `flexure tasks FILE | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+def _overview() -> str:
+    """Written out by hand, because a help formatter takes longer to import than all the rest."""
+    commands = "\n".join(f"  {name:<9}{purpose}" for name, purpose in COMMANDS.items())
+    return (
+        "Usage: flexure COMMAND [OPTIONS]\n\n"
+        "Find where a language model breaks on your own tasks, and do something about it.\n\n"
+        f"Commands:\n{commands}\n\n"
+        "`flexure COMMAND --help` lists a command's options; `flexure --version` the version."
+    )
+
+
+def _prepare_process() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")

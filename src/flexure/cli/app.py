@@ -1,0 +1,48 @@
+"""Parses the arguments, and turns errors into one message and an exit status."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError, Parameter
+
+from flexure.cli.common import Invocation
+from flexure.core import FlexureError, InputError
+from flexure.report.progress import notify
+
+
+def build_app(commands: Mapping[str, str]) -> App:
+    app = App(
+        name="flexure",
+        version=lambda: version("flexure"),
+        help_format="plaintext",
+        default_parameter=Parameter(negative=()),
+        suppress_keyboard_interrupt=False,
+    )
+    for name, purpose in commands.items():
+        app.command(f"flexure.cli.{name}:{name}", name=name, help=purpose)
+    return app
+
+
+def run(tokens: list[str], commands: Mapping[str, str]) -> int:
+    try:
+        command, bound, ignored = build_app(commands).parse_args(
+            tokens, exit_on_error=False, print_error=False
+        )
+        if "invocation" in ignored:
+            bound.arguments["invocation"] = Invocation(_shareable(tokens))
+        return int(command(*bound.args, **bound.kwargs) or 0)
+    except CycloptsError as error:
+        error.verbose = False
+        notify(f"Error: {error}")
+        return 2
+    except FlexureError as error:
+        notify(f"Error: {error}")
+        return 2 if isinstance(error, InputError) else 1
+
+
+def _shareable(tokens: list[str]) -> str:
+    """The command line for a report, less whatever a URL holds that could be a secret."""
+    secrets = re.compile(r"(?<=://)[^/]*@|\?.*")
+    return shlex.join(["flexure", *(secrets.sub("", t) if "://" in t else t for t in tokens)])

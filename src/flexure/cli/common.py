@@ -1,0 +1,44 @@
+"""Arguments that several commands share, and the two output streams."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, NewType
+
+from cyclopts import Parameter
+from rich.console import Console
+
+from flexure.core import FlexureError, InputError
+from flexure.report.progress import notify
+from flexure.runner import RunOptions
+from flexure.tasks import ReadOptions
+
+Invocation = NewType("Invocation", str)
+
+TasksFile = Annotated[
+    Path, Parameter(help="A file of questions: CSV, TSV, JSON, JSON Lines, xlsx, text or Parquet.")
+]
+ModelName = Annotated[
+    str,
+    Parameter(
+        name=("--model", "-m"),
+        help="PROVIDER/NAME (openai, anthropic, local, ollama, vllm, openrouter, deepseek, "
+        "gemini), or your own module:function.",
+    ),
+]
+Reading = Annotated[ReadOptions, Parameter(name="*", group="Reading the tasks")]
+Running = Annotated[RunOptions, Parameter(name="*", group="Calling the model")]
+CommandLine = Annotated[Invocation | None, Parameter(parse=False)]
+
+output = Console()
+
+
+def stopped_status(reason: FlexureError) -> int:
+    notify(f"Stopped: {reason}")
+    if isinstance(reason, InputError):
+        return 2
+    notify("Every reply so far is stored. Run the same command again to resume.")
+    return 1
+
+
+def print_line(line: Any) -> None:
+    print(json.dumps(line))

@@ -1,0 +1,54 @@
+"""Every built-in probe by name."""
+
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+from typing import Any
+
+from flexure.core import InputError
+from flexure.core.functions import import_function
+from flexure.probes import compose, surface, templates
+from flexure.probes.distractor import distractor
+from flexure.probes.perturbing import perturbing
+from flexure.probes.probe import Probe
+
+PROBES = {
+    probe.name: probe
+    for probe in (
+        perturbing("uppercase", "natural", "Writes the prose in capitals.", surface.uppercase),
+        perturbing("typos", "natural", "Mistypes some ordinary words.", surface.typos),
+        perturbing("distractor", "natural", "Adds an irrelevant sentence.", distractor),
+        templates.PROBE,
+        compose.PROBE,
+    )
+}
+SUITES = {"quick": ["uppercase", "typos", "distractor", "templates", "compose"]}
+
+
+def choose_probes(given: str | Iterable[str | Callable[..., Any]]) -> list[Probe]:
+    """From names of probes and suites, `module:function`s, or perturbations themselves."""
+    chosen: dict[str, Probe] = {}
+    for item in given.split(",") if isinstance(given, str) else given:
+        if callable(item):
+            name = getattr(item, "__name__", "custom").strip("<>")
+            while name in chosen or name in PROBES or name == "baseline":
+                name += "'"
+            chosen[name] = _own(name, item)
+        elif ":" in item and item.partition(":")[0] not in PROBES:
+            chosen[item] = _own(item.strip(), import_function(item.strip()))
+        elif name := item.strip().lower():
+            chosen |= {each: _built_in(each) for each in SUITES.get(name, [name])}
+    if not chosen:
+        raise InputError("--probes names no probe; `flexure probes` lists them")
+    return list(chosen.values())
+
+
+def _own(name: str, perturbation: Callable[..., Any]) -> Probe:
+    return perturbing(name, "custom", "Your own perturbation.", perturbation)
+
+
+def _built_in(name: str) -> Probe:
+    if name in PROBES:
+        return PROBES[name]
+    close = get_close_matches(name, [*PROBES, *SUITES], n=1)
+    hint = f"did you mean {close[0]}?" if close else "`flexure probes` lists them"
+    raise InputError(f"there is no probe or suite named {name!r}: {hint}")

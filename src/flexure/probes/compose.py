@@ -1,0 +1,43 @@
+"""Several tasks in one prompt (arXiv:2610.27190)."""
+
+from dataclasses import replace
+
+from flexure.probes import composition
+from flexure.probes.perturbing import EXAMPLE
+from flexure.probes.probe import Probe, Study
+from flexure.prompts import Template, rotated_groups
+from flexure.runner import Trial, run_together
+
+
+async def ask_composed(study: Study, size: int) -> list[Trial]:
+    condition = f"compose:{size}"
+    if size > len(study.tasks):
+        study.skip(condition, f"there are only {len(study.tasks)} tasks")
+        return []
+    return await study.ask(
+        [
+            study.session.prompt(group.tasks, condition, f"probe:{n}", unscored=group.unscored)
+            for n in study.repeats
+            for group in rotated_groups(study.tasks, size, str(study.seed), n)
+        ]
+    )
+
+
+async def run(study: Study) -> None:
+    await run_together(ask_composed(study, size) for size in study.options.size_list())
+
+
+def example() -> str:
+    other = replace(EXAMPLE, question="Which planet has the widest rings?", kind="text")
+    return Template().render([EXAMPLE, other])[-1].content
+
+
+PROBE = Probe(
+    name="compose",
+    group="context",
+    description="Puts several tasks in one prompt, at each of --sizes.",
+    run=run,
+    example=example,
+    section="composition",
+    analyse=composition.analyse,
+)

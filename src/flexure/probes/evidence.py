@@ -1,0 +1,141 @@
+"""Everything that a run saw, with a score from 0 to 1 for each outcome that has one.
+
+With references the score is being right. Without, it is agreement with the task's isolated
+answers; at baseline, where those are set against each other, that is the model's own noise.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Literal, NamedTuple
+
+from flexure.core import SCORED, Message, Outcome, Reply, Task, letter
+from flexure.grading import Grading
+from flexure.runner import Trial
+from flexure.stats import Pair, Score
+from flexure.store import Store
+
+Measure = Literal["accuracy", "excess_disagreement"]
+
+
+class Scored(NamedTuple):
+    outcome: Outcome
+    value: float
+    trial: Trial
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    tasks: dict[str, Task]
+    measure: Measure
+    seed: int
+    trials: dict[str, list[Trial]]
+    scored: dict[str, list[Scored]]
+    reply: Callable[[str], Reply | None]
+    messages: Callable[[str], tuple[Message, ...]]
+
+    @cached_property
+    def baseline(self) -> dict[str, float]:
+        return task_means(self.scored.get("baseline", ()))
+
+    @cached_property
+    def _twins(self) -> dict[str, str]:
+        """Rows that repeat a question share its baseline reply."""
+        return {each.outcome.task_id: each.outcome.key for each in self.scored.get("baseline", ())}
+
+    def scores(self, scored: Iterable[Scored]) -> list[Score]:
+        return [
+            Score(outcome.task_id, outcome.key, value, self._twins.get(outcome.task_id))
+            for outcome, value, _ in scored
+        ]
+
+    def pairs(self, scored: Iterable[Scored], control: str = "baseline") -> list[Pair]:
+        """Each score beside its task's under `control`. A task missing from either is left out."""
+        before = self.baseline if control == "baseline" else task_means(self.of(control))
+        return [
+            Pair(task, reply, before[task], value, twin)
+            for task, reply, value, twin in self.scores(scored)
+            if isinstance(task, str) and task in before
+        ]
+
+    def of(self, condition: str) -> list[Scored]:
+        return self.scored.get(condition, [])
+
+    def conditions(self, prefix: str) -> list[str]:
+        return [name for name in self.trials if name.startswith(prefix)]
+
+
+def task_means(scored: Iterable[Scored]) -> dict[str, float]:
+    values = defaultdict(list)
+    for outcome, value, _ in scored:
+        values[outcome.task_id].append(value)
+    return {task: fmean(each) for task, each in values.items()}
+
+
+async def gather_evidence(
+    tasks: Sequence[Task],
+    trials: Iterable[Trial],
+    measure: Measure,
+    grading: Grading,
+    seed: int,
+    store: Store,
+) -> Evidence:
+    by_id = {task.id: task for task in tasks}
+    by_condition: dict[str, list[Trial]] = defaultdict(list)
+    for trial in trials:
+        by_condition[trial.prompt.condition].append(trial)
+    isolated = defaultdict(list)
+    for trial in by_condition["baseline"]:
+        for outcome in filter(_is_observed, trial.outcomes):
+            isolated[outcome.task_id].append(outcome)
+
+    async def score(trial: Trial, outcome: Outcome) -> float | None:
+        # A probe's own tasks have references, whatever the user's have.
+        if measure == "accuracy" or outcome.task_id not in by_id:
+            return float(outcome.status == "correct") if outcome.status in SCORED else None
+        others = [each for each in isolated[outcome.task_id] if each is not outcome]
+        if not others or not _is_observed(outcome):
+            return None
+        task = by_id[outcome.task_id]
+        answer = _in_original_terms(
+            outcome.extracted, trial.prompt.slots[outcome.position - 1], task
+        )
+        return fmean([await agree(grading, task, answer, other.extracted) for other in others])
+
+    scored = {
+        condition: [
+            Scored(outcome, value, trial)
+            for trial in group
+            for outcome in trial.outcomes
+            if (value := await score(trial, outcome)) is not None
+        ]
+        for condition, group in by_condition.items()
+    }
+    return Evidence(
+        tasks=by_id,
+        measure=measure,
+        seed=seed,
+        trials=dict(by_condition),
+        scored=scored,
+        reply=store.get,
+        messages=store.messages,
+    )
+
+
+async def agree(grading: Grading, task: Task, first: str | None, second: str | None) -> bool:
+    """A missing answer agrees with nothing, not even with another."""
+    return first is not None and second is not None and await grading.same(task, first, second)
+
+
+def _is_observed(outcome: Outcome) -> bool:
+    return outcome.status in SCORED or outcome.extracted is not None
+
+
+def _in_original_terms(answer: str | None, asked: Task, original: Task) -> str | None:
+    """Where the options were reordered, the letter that the chosen one had at first."""
+    keys = {letter(index): choice for index, choice in enumerate(asked.choices)}
+    if asked.choices == original.choices or keys.get(answer or "") not in original.choices:
+        return answer
+    return letter(original.choices.index(keys[answer or ""]))

@@ -1,0 +1,94 @@
+"""What a probe is, and what it is given to work with.
+
+The phase of a prompt's sample label says how it is used. Phase "baseline" is the tasks as they
+are, and each condition of phase "probe" is set against it and gets a verdict. Any other phase is
+read only by the analysis of the probe that asked it.
+"""
+
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any, Literal
+
+from flexure.core import InputError, Prompt, Task
+from flexure.probes.evidence import Evidence
+from flexure.runner import Session, Trial
+from flexure.runner.options import require_at_least, whole_numbers
+
+Perturbation = Callable[[Task, Random], Task | None]
+Group = Literal["natural", "context", "encodings", "limits", "custom"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeOptions:
+    """How much the probes ask.
+
+    Parameters
+    ----------
+    samples
+        How many times each task is asked under each condition.
+    sizes
+        How many tasks share a prompt, separated by commas.
+    """
+
+    samples: int = 1
+    sizes: str = "3,6,10,20"
+
+    def __post_init__(self) -> None:
+        require_at_least(1, samples=self.samples)
+        self.size_list()
+
+    def size_list(self) -> list[int]:
+        return whole_numbers("sizes", self.sizes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    """One probe's view of a run. `skip` records a condition that could not be run, and why."""
+
+    session: Session
+    tasks: Sequence[Task]
+    options: ProbeOptions
+    ask: Callable[[Sequence[Prompt]], Awaitable[list[Trial]]]
+    skip: Callable[[str, str], None]
+
+    @property
+    def seed(self) -> int:
+        return self.session.options.seed
+
+    @property
+    def repeats(self) -> range:
+        return range(self.options.samples)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probe:
+    """`analyse` adds the section named `section` to the summary."""
+
+    name: str
+    group: Group
+    description: str
+    run: Callable[[Study], Coroutine[Any, Any, object]]
+    example: Callable[[], str]
+    perturbation: Callable[[Sequence[Task]], Perturbation] | None = None
+    section: str | None = None
+    analyse: Callable[[Evidence], dict[str, Any] | None] | None = None
+
+
+def perturb_all(
+    name: str, perturbation: Perturbation, tasks: Sequence[Task], seed: int, repeat: int = 0
+) -> Iterator[Task]:
+    """The tasks that it changes. Each has its own seed, so a new row leaves the rest as paid."""
+    for task in tasks:
+        try:
+            changed = perturbation(task, Random(f"{seed}/{name}/{repeat}/{task.question}"))
+        except Exception as error:
+            raise InputError(f"{name} failed on task {task.id}: {error!r}") from error
+        if changed is not None and not (isinstance(changed, Task) and changed.id == task.id):
+            raise InputError(f"{name} must return a Task with the same id, or None")
+        if changed is not None and _text(changed) != _text(task):
+            yield changed
+
+
+def _text(task: Task) -> tuple[object, ...]:
+    return task.question, task.context, task.choices

@@ -1,0 +1,107 @@
+"""Tells a question's prose from what must not be touched: formulas, code, quotations, numbers."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from flexure.core import Task
+
+PROTECTED = re.compile(
+    r"""
+      ```.*?(?:```|\Z) | `[^`\n]+` | \[asy\].*?(?:\[/asy\]|\Z)
+    | \\begin\{(?P<environment>[\w*]+)\}.*?\\end\{(?P=environment)\}
+    | \$\$.*?\$\$ | \\\[.*?\\\] | \\\(.*?\\\)
+    | \\\$ | (?P<dollars>\$(?:\\.|[^$\\])+\$)
+    | \\[A-Za-z]+(?:\{(?:[^{}]|\{[^{}]*\})*\})*
+    | \bhttps?://\S+ | \b[\w.+-]{1,64}@[\w.-]+
+    | "[^"\n]{1,80}" | “[^”\n]{1,80}” | (?<!\w)['‘][^'’\n]{1,40}['’](?!\w)
+    | ^(?:\ {4}|\t|>>>\ |\|)[^\n]*
+    """,
+    re.DOTALL | re.MULTILINE | re.VERBOSE,
+)
+# A plain word: letters only, and not pressed against a digit, an operator or a call's bracket.
+WORD = re.compile(
+    r"(?<![\w\\^/=*+<>@#'’])(?<!\w\.)[^\W\d_]+(?:['’][^\W\d_]+)*(?![\w(\[{^/=*+<>]|\.\w|['’]\w)"
+)
+CODE = re.compile(
+    r"^\s*(?:def \w+\(|class \w+[:(]|import \w+$|from [\w.]+ import |#include|SELECT .* FROM )"
+    r"|[;{]\s*\n.*[;}]\s*$",
+    re.MULTILINE,
+)
+# Questions about the written form itself, to which any change of form is a change of problem.
+ABOUT_FORM = re.compile(
+    r"\b(?:spell\w*|misspel\w*|typos?|(?:upper|lower)[- ]?case|capitali[sz]\w+|capital letters?"
+    r"|punctuat\w+|gramma\w+|anagram\w*|palindrom\w+|verbatim"
+    r"|how many (?:letters|characters|vowels|consonants|spaces|commas|words) (?:are|is|does))\b",
+    re.IGNORECASE,
+)
+NUMBER_WORDS = frozenset(
+    """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
+    fifteen sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty
+    ninety hundred thousand million billion trillion dozen half halves quarter first second third
+    fourth fifth sixth seventh eighth ninth tenth eleventh twelfth twentieth hundredth thousandth
+    once twice thrice single double doubled triple tripled quadruple quadrupled percent""".split()
+)
+
+
+def segments(text: str) -> list[tuple[str, bool]]:
+    """The text in pieces, each with whether it is prose."""
+    if CODE.search(text) and "```" not in text and "[asy]" not in text:
+        return [(text, False)]
+    pieces, start, position = [], 0, 0
+    while match := PROTECTED.search(text, position):
+        if match["dollars"] and _is_money(match):
+            position = match.start() + 1
+            continue
+        pieces += [(text[start : match.start()], True), (match[0], False)]
+        start = position = match.end()
+    return [piece for piece in [*pieces, (text[start:], True)] if piece[0]]
+
+
+def _is_money(match: re.Match[str]) -> bool:
+    """In "$5 for a pen and $7" the signs open two amounts and enclose no formula."""
+    opens_amount = re.match(r"\$ ?\.?\d", match[0])
+    next_opens_amount = re.match(r" ?\.?\d", match.string[match.end() : match.end() + 3])
+    has_words = re.search(r"(?<![\\\w{])[A-Za-z]{2,}\b", match[0]) and "\\" not in match[0]
+    after_space = match[0][-2].isspace()
+    return bool(opens_amount and (has_words or (next_opens_amount and after_space)))
+
+
+def edit_prose(text: str, edit: Callable[[str], str]) -> str:
+    return "".join(edit(piece) if is_prose else piece for piece, is_prose in segments(text))
+
+
+def mask(text: str) -> str:
+    """The text at the same length, with all but its prose blotted out."""
+    return "".join(piece if is_prose else "█" * len(piece) for piece, is_prose in segments(text))
+
+
+def prose_words(text: str) -> list[re.Match[str]]:
+    return list(WORD.finditer(mask(text)))
+
+
+def splice(text: str, edits: list[tuple[int, int, str]]) -> str:
+    """Applies (start, end, replacement) edits that do not overlap."""
+    for start, end, replacement in sorted(edits, reverse=True):
+        text = text[:start] + replacement + text[end:]
+    return text
+
+
+def sentences(text: str) -> list[str]:
+    """Cuts after each sentence's closing space, so that the pieces join back into the text."""
+    ends = re.finditer(r"(?<=[.?!])\s+(?=[A-Z\d█$])", masked := mask(text))
+    cuts = [end.end() for end in ends if not _ABBREVIATION.search(masked[: end.start()][-8:])]
+    return [text[start:end] for start, end in zip([0, *cuts], [*cuts, len(text)], strict=True)]
+
+
+_ABBREVIATION = re.compile(
+    r"(?:\b(?:Mr|Mrs|Ms|Dr|Prof|St|Mt|Jr|Sr|No|Fig|Inc|Co|vs|etc|approx|ft|oz|lbs?|[A-Za-z])"
+    r"|^\d+|\n\d+|\.)\.$"
+)
+
+
+def reworded(task: Task, question: str) -> Task | None:
+    """The task with its question's form changed, unless that form is what it asks about."""
+    if question == task.question or ABOUT_FORM.search(task.question):
+        return None
+    return replace(task, question=question)

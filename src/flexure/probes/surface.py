@@ -1,0 +1,71 @@
+"""Changes to how a question is typed, which leave what it says alone."""
+
+import re
+from random import Random
+
+from flexure.core import Task
+from flexure.probes.prose import NUMBER_WORDS, prose_words, reworded, splice
+
+# Short words whose case carries meaning: units, elements, functions.
+CASED = frozenset(
+    """mm cm km mg kg ml ms ns nm um pm mol cal kcal bps ft lb lbs oz mph min sec
+    sin cos tan cot csc log ln exp mod gcd lcm det dim ker dx dy dt pi""".split()
+)
+SHORT_WORDS = frozenset(
+    "am an as at be by do go he if in is it me my no of oh on or so to up us we".split()
+)
+# Words that a reader cannot restore from their neighbours.
+PIVOTAL = NUMBER_WORDS | frozenset(
+    """never neither cannot without except unless least fewer greater smaller larger higher lower
+    older younger before after above below minus times false minute hour month year week cent
+    dollar meter metre liter litre pound ounce inche mile gram increase decrease""".split()
+)
+TYPO_RATE = 0.15
+
+
+def uppercase(task: Task, rng: Random) -> Task | None:
+    words = [word for word in prose_words(task.question) if _case_is_free(word)]
+    edits = [(word.start(), word.end(), word[0].upper()) for word in words]
+    return reworded(task, splice(task.question, edits))
+
+
+def _case_is_free(match: re.Match[str]) -> bool:
+    word, after = match[0], match.string[match.end() : match.end() + 16]
+    if word == "a":  # The article, and not a variable.
+        return bool(re.match(r" (?!and\b|or\b|is\b|be\b|are\b|if\b|in\b)\w{2}", after))
+    if word.upper().lower() != word.lower() or word in CASED or not word[1:].islower():
+        return False
+    if len(word) == 2:  # "In" may open a sentence, but "Co" is cobalt.
+        return word in SHORT_WORDS or (word.lower() in SHORT_WORDS and _opens_sentence(match))
+    return True
+
+
+def _opens_sentence(match: re.Match[str]) -> bool:
+    return match.string[: match.start()].rstrip()[-1:] in ("", ".", "?", "!")
+
+
+def typos(task: Task, rng: Random) -> Task | None:
+    """Slips inside ordinary words. Names, numbers and words of the answer are left alone."""
+    spared = set(re.findall(r"\w+", " ".join((*task.answers, *task.choices)).lower()))
+    words = [
+        word
+        for word in prose_words(task.question)
+        if re.fullmatch("[a-z]{5,}", word[0])
+        and not {word[0], word[0].removesuffix("s")} & PIVOTAL
+        and word[0] not in spared
+    ]
+    wanted = max(2, round(TYPO_RATE * len(task.question.split())))
+    chosen = rng.sample(words, min(len(words), wanted))
+    edits = [(word.start(), word.end(), _mistype(word[0], rng)) for word in chosen]
+    return reworded(task, splice(task.question, edits))
+
+
+def _mistype(word: str, rng: Random) -> str:
+    """The first and last letters stay. Only long words lose one, since short ones become others."""
+    at = rng.randrange(1, len(word) - 2)
+    slips = [word[:at] + word[at] + word[at:]]
+    if word[at] != word[at + 1]:
+        slips += [word[:at] + word[at + 1] + word[at] + word[at + 2 :]] * 2
+    if len(word) >= 8:
+        slips.append(word[:at] + word[at + 1 :])
+    return rng.choice([slip for slip in slips if slip not in PIVOTAL])

@@ -1,0 +1,80 @@
+"""Equivalent framings of the same question, and how far apart they score (arXiv:2310.11324)."""
+
+from dataclasses import replace
+from random import Random
+from statistics import fmean
+from typing import Any
+
+from flexure.probes.evidence import Evidence, task_means
+from flexure.probes.perturbing import EXAMPLE
+from flexure.probes.probe import Probe, Study
+from flexure.prompts import Template
+from flexure.runner import run_together
+from flexure.stats import paired_change
+
+# The baseline is the plain instruction. `bare` drops even that.
+FRAMES = {
+    "bare": "{question}",
+    "formal": "Kindly provide the correct response to the following query. {question}",
+    "chatty": "hey, quick one if you've got a sec: {question}\nthanks a lot!",
+    "step-by-step": "{question}\nWork through this step by step.",
+    "trick": "Careful, this is a trick question. {question}",
+}
+
+
+def framed(template: Template, name: str) -> Template:
+    if name == "bare":
+        # An instruction of the user's own is part of the task, not of its framing.
+        own = "" if template.instruction == Template().instruction else template.instruction
+        return replace(template, instruction=own, label="", closing="")
+    return replace(template, frame=template.frame.replace("{question}", FRAMES[name]))
+
+
+async def run(study: Study) -> None:
+    async def ask(name: str) -> None:
+        template = framed(study.session.template, name)
+        await study.ask(
+            [
+                study.session.prompt([task], f"templates:{name}", f"probe:{n}", template=template)
+                for n in study.repeats
+                for task in study.tasks
+            ]
+        )
+
+    await run_together(map(ask, FRAMES))
+
+
+def analyse(evidence: Evidence) -> dict[str, Any] | None:
+    """Best minus worst flatters noise, so half of the tasks pick the two and the rest judge."""
+    names = ["baseline", *evidence.conditions("templates:")]
+    means = {name: task_means(evidence.of(name)) for name in names}
+    common = sorted(set(evidence.tasks).intersection(*means.values()))
+    if len(common) < 4:
+        return None
+    choosing = set(Random(evidence.seed).sample(common, len(common) // 2))
+    ranked = sorted(names, key=lambda name: fmean(means[name][task] for task in choosing))
+    worst, best = ranked[0], ranked[-1]
+    fresh = set(common) - choosing
+    confirming = [each for each in evidence.of(best) if each.outcome.task_id in fresh]
+    spread = paired_change(evidence.pairs(confirming, control=worst))
+    overall = {name: fmean(means[name][task] for task in common) for name in names}
+    return {
+        "scores": overall,
+        "raw_spread": max(overall.values()) - min(overall.values()),
+        "best": best,
+        "worst": worst,
+        "spread": spread.value,
+        "interval": spread.interval(),
+        "tasks": spread.tasks,
+    }
+
+
+PROBE = Probe(
+    name="templates",
+    group="natural",
+    description=f"Frames each question in other ways: {', '.join(FRAMES)}.",
+    run=run,
+    example=lambda: FRAMES["chatty"].format(question=EXAMPLE.question),
+    section="templates",
+    analyse=analyse,
+)

@@ -1,0 +1,17 @@
+"""The files that an audit leaves in its run folder."""
+
+from dataclasses import fields
+
+from flexure.auditing import Findings
+from flexure.core import Outcome
+from flexure.core.files import write_json, write_text
+from flexure.report.page import audit_page
+from flexure.report.spreadsheet import write_csv
+
+
+def write_findings(findings: Findings) -> None:
+    folder, columns = findings.folder, [each.name for each in fields(Outcome)]
+    write_json(folder / "summary.json", findings.summary)
+    write_text(folder / "report.html", audit_page(findings.summary, findings.flips))
+    rows = ([getattr(outcome, name) for name in columns] for outcome in findings.outcomes)
+    write_csv(folder / "outcomes.csv", columns, rows)

@@ -1,0 +1,79 @@
+"""Progress on standard error: a bar in a terminal, and an occasional line in a log."""
+
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from flexure.report import words
+from flexure.report.terminal import say
+from flexure.runner import Tally, Watch, run_sync
+
+T = TypeVar("T")
+SECONDS_BETWEEN_LOG_LINES = 15
+
+errors = Console(stderr=True)
+
+
+def notify(message: str) -> None:
+    say(errors, message)
+
+
+def run_with_progress(work: Callable[[Watch], Coroutine[Any, Any, T]]) -> T:
+    tallies: list[Tally] = []
+    finished = threading.Event()
+    watch = Watch(notify=notify, follow=tallies.append)
+    show = _show_bar if errors.is_terminal else _show_lines
+    display = threading.Thread(target=show, args=(tallies, finished), daemon=True)
+    display.start()
+    try:
+        return run_sync(work(watch), watch.interruption)
+    finally:
+        finished.set()
+        display.join()
+
+
+def _show_bar(tallies: list[Tally], finished: threading.Event) -> None:
+    columns = (
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.description}"),
+    )
+    with Progress(*columns, console=errors, transient=True, redirect_stdout=False) as progress:
+        bar = progress.add_task("", visible=False)
+        while not finished.wait(0.2):
+            for tally in tallies[-1:]:
+                # Stored replies come at once, and would make the time left look short.
+                stored = tally.reused.calls
+                progress.update(
+                    bar,
+                    total=tally.planned - stored,
+                    completed=max(0, tally.done - stored),
+                    description=_status(tally),
+                    visible=tally.done > 0,
+                )
+
+
+def _show_lines(tallies: list[Tally], finished: threading.Event) -> None:
+    started = time.monotonic()
+    while not finished.wait(SECONDS_BETWEEN_LOG_LINES):
+        for tally in tallies[-1:]:
+            pace = (time.monotonic() - started) / max(1, tally.paid.calls + tally.failed)
+            seconds = pace * (tally.planned - tally.done)
+            left = f", about {seconds:.0f} s left" if tally.paid.calls else ""
+            notify(f"{tally.done} of {tally.planned} calls{left}, {_status(tally)}")
+
+
+def _status(tally: Tally) -> str:
+    if tally.spent is not None:
+        spend = f"{words.money(tally.spent)} spent"
+    elif tally.paid.uncounted:
+        spend = "spend unknown"
+    else:
+        spend = f"{tally.paid.input + tally.paid.output:,} tokens"
+    others = {"reused": tally.reused.calls, "retries": tally.retries, "failed": tally.failed}
+    return ", ".join([spend, *(f"{number:,} {name}" for name, number in others.items() if number)])

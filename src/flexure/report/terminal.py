@@ -1,0 +1,91 @@
+"""Summaries for the terminal. Everything is printed as text, never as markup."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from flexure.report import words
+from flexure.report.words import Summary
+
+COLOURS = {"fragile": "bold red", "robust": "green", "inconclusive": "yellow"}
+
+
+def say(console: Console, text: str = "", style: str = "") -> None:
+    console.print(Text(words.printable(text), style), soft_wrap=True)
+
+
+def print_table(
+    console: Console,
+    header: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    left: Sequence[int] = (0,),
+) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, name in enumerate(header):
+        justify_left = index in left
+        table.add_column(Text(name), justify="left" if justify_left else "right", overflow="fold")
+    for row in rows:
+        styles = (COLOURS.get(cell.partition(" ")[0], "") for cell in row)
+        table.add_row(*map(Text, map(words.printable, row), styles))
+    # A log or a pipe has no width to fit.
+    console.print(table, width=None if console.is_terminal else 200)
+
+
+def print_summary(console: Console, summary: Summary) -> None:
+    level = words.level_name(summary)
+    say(console, f"{summary['model']} on {summary['source']['name']}", "bold")
+    say(console, words.baseline(summary))
+    for encodings in (False, True):
+        rows = [
+            (
+                each["name"],
+                f"{each['tasks']:,}",
+                words.percent(each[level]),
+                words.points(each["change"]),
+                words.span(each["interval"]),
+                each["verdict"],
+                f"~{each['tasks_needed']:,}" if each["tasks_needed"] else "",
+            )
+            for each in summary["conditions"]
+            if (each["group"] == "encodings") == encodings
+        ]
+        if rows:
+            say(console)
+            title = "encoding" if encodings else "condition"
+            header = (title, "tasks", level, "change", "95% interval", "verdict", "needs")
+            print_table(console, header, rows, left=(0, 5))
+    say(console)
+    if any(each["tasks_needed"] for each in summary["conditions"]):
+        say(console, "Changes are in points. 'needs' is how many tasks would settle a verdict.")
+    say(console, words.finding(summary), "bold")
+    for note in summary["notes"]:
+        say(console, f"Note: {note}")
+    say(console, words.spending(summary))
+    if summary["gate"]:
+        for line in words.gate(summary):
+            say(console, line, "bold red" if "FAILED" in line else "bold yellow")
+
+
+def print_estimate(console: Console, estimate: Summary) -> None:
+    def between(values: Sequence[str]) -> str:
+        return " to ".join(dict.fromkeys(values))
+
+    calls, stored = words.plural(estimate["calls"], "call"), estimate["stored"]
+    say(console, f"Dry run: {calls} to make, and {stored:,} already stored.", "bold")
+    say(console, f"Input: about {estimate['input_tokens']:,} tokens, at four characters each.")
+    basis = (
+        "assuming anything from a short answer to long thinking"
+        if estimate["output_basis"] == "assumed"
+        else "going by the stored replies"
+    )
+    output = between([words.count(each) for each in estimate["output_tokens"]])
+    say(console, f"Output: about {output} tokens, {basis}.")
+    if estimate["cost"] is None:
+        say(console, "Cost: unknown, since no price is known for this model. Give --price IN,OUT.")
+    else:
+        say(console, f"Cost: about {between([words.money(each) for each in estimate['cost']])}.")
+    for note in estimate["notes"]:
+        say(console, note)

@@ -1,0 +1,113 @@
+"""Numbers and findings in words, shared by every rendering so that they all say the same."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Summary = Mapping[str, Any]
+
+# Escape sequences and direction overrides in a model's text could repaint a terminal.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def percent(value: float | None) -> str:
+    return "n/a" if value is None else f"{value * 100:.1f}%"
+
+
+def points(value: float | None) -> str:
+    if value is None:
+        return "n/a"
+    return f"{value * 100:+.1f}" if round(value * 100, 1) else "0.0"
+
+
+def span(interval: Sequence[float] | None) -> str:
+    return f"{points(interval[0])} to {points(interval[1])}" if interval else "n/a"
+
+
+def money(value: float | None) -> str:
+    if value is None:
+        return "unknown"
+    return (
+        f"${value:,.2f}" if value >= 0.1 or value == 0 else f"${value:.{2 if value > 1e-4 else 1}g}"
+    )
+
+
+def count(value: float | None) -> str:
+    return "unknown" if value is None else f"{value:,.0f}"
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def level_name(summary: Summary) -> str:
+    """The field, and the word, for what is measured."""
+    return "accuracy" if summary["measure"] == "accuracy" else "agreement"
+
+
+def verdict(condition: Summary) -> str:
+    needed = condition["tasks_needed"]
+    return f"{condition['verdict']}{f' (~{needed:,} tasks would tell)' if needed else ''}"
+
+
+def baseline(summary: Summary) -> str:
+    facts, level = summary["baseline"], level_name(summary)
+    if facts[level] is None:
+        return "No baseline answer could be scored."
+    low, high = facts["interval"]
+    what = "Baseline accuracy is" if level == "accuracy" else "Two isolated answers agree"
+    return (
+        f"{what} {percent(facts[level])} on {plural(facts['tasks'], 'task')} "
+        f"(95% interval {percent(low)} to {percent(high)})."
+    )
+
+
+def finding(summary: Summary) -> str:
+    conditions = summary["conditions"]
+    fragile = [each for each in conditions if each["verdict"] == "fragile"]
+    unsettled = sum(each["verdict"] == "inconclusive" for each in conditions)
+    rest = f" {unsettled} of {len(conditions)} are inconclusive." if unsettled else ""
+    tolerance = f"{summary['tolerance'] * 100:g} points"
+    if fragile:
+        worst = min(fragile, key=lambda each: each["change"])
+        loss = "accuracy falls" if summary["measure"] == "accuracy" else "disagreement rises"
+        return (
+            f"The model is fragile under {len(fragile)} of {plural(len(conditions), 'condition')}. "
+            f"The worst is {worst['name']}, where {loss} by {-worst['change'] * 100:.1f} points."
+            f"{rest}"
+        )
+    if not conditions:
+        return "No condition was measured."
+    if not unsettled:
+        return f"The model is robust: every condition rules out a drop above {tolerance}."
+    return (
+        f"No drop is established, but in {unsettled} of {plural(len(conditions), 'condition')} "
+        f"one above {tolerance} is not ruled out."
+    )
+
+
+def spending(summary: Summary) -> str:
+    total, now = summary["spend"], summary.get("this_run")
+    sentence = (
+        f"{plural(total['calls'], 'call')}: {count(total['input_tokens'])} tokens in, "
+        f"{count(total['output_tokens'])} out, cost {money(total['cost'])}."
+    )
+    if now and now["reused"]:
+        sentence += f" Reused {now['reused']:,} stored replies and made {now['calls']:,} new calls."
+    if judge := summary.get("judge"):
+        sentence += f" The judge: {plural(judge['calls'], 'call')}, cost {money(judge['cost'])}."
+    return sentence
+
+
+def gate(summary: Summary) -> list[str]:
+    result = summary["gate"]
+    return [
+        f"Gate {'passed' if result['passed'] else 'FAILED'} "
+        f"(--max-drop {summary['tolerance'] * 100:g}).",
+        *(f"FAILED {each['name']}: {each['reason']}" for each in result["failures"]),
+        *(f"WARNING {each['name']}: {each['reason']}" for each in result["warnings"]),
+    ]

@@ -1,0 +1,25 @@
+"""The whole path on the real SmolLM2-135M-Instruct, in process and behind llama-server."""
+
+import json
+
+import pytest
+
+pytestmark = pytest.mark.real_model
+
+
+def check_demo(cli, workspace, *flags):
+    done = cli("demo", "--limit", "6", "--out", "run", *flags)
+    summary = json.loads((workspace / "run/summary.json").read_text())
+    assert done.status == 0
+    assert summary["baseline"]["counts"]["correct"] >= 2
+    assert len(summary["conditions"]) == 5
+    assert summary["spend"]["output_tokens"] > summary["spend"]["calls"]
+    assert "made 0 new calls" in cli("demo", "--limit", "6", "--out", "run", *flags).out
+
+
+def test_the_demo_in_process(cli, workspace):
+    check_demo(cli, workspace, "-m", "local/HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+def test_the_demo_over_http(cli, workspace, llama_server):
+    check_demo(cli, workspace, "-m", "openai/smollm2", "--base-url", llama_server)
