@@ -91,7 +91,7 @@ def _apart(first: Any, second: Any) -> bool:
 def _bounds(expression: Any) -> Any:
     if expression.is_Rational:
         return iv.mpf(expression.p) / expression.q
-    if expression.is_Symbol:
+    if expression.is_Symbol and expression.name != "i":
         return iv.mpf(2)
     if expression in (sympy.pi, sympy.E):
         return iv.pi + 0 if expression == sympy.pi else iv.e + 0
@@ -102,6 +102,13 @@ def _bounds(expression: Any) -> Any:
         return sum(parts) if expression.is_Add else math.prod(parts)
     if expression.is_Pow and parts[0].a > 0:
         return _exponential(iv.log(parts[0]) * parts[1])
+    if (
+        expression.is_Pow
+        and parts[0].b < 0
+        and (odd := expression.exp.is_odd) is not None
+        and expression.exp.is_integer
+    ):
+        return (-1 if odd else 1) * _exponential(iv.log(-parts[0]) * parts[1])
     if isinstance(expression, sympy.exp):
         return _exponential(parts[0])
     if isinstance(expression, sympy.factorial) and parts[0].a > 1:
@@ -163,7 +170,8 @@ _X = sympy.Symbol("x", real=True)
 
 
 def _of_x(latex: str) -> Any:
-    parsed = _parse(latex.rpartition("=")[2])
+    # In calculus, a logarithm without a base is the natural one.
+    parsed = _parse(re.sub(r"\\log(?!_)", r"\\ln", latex.rpartition("=")[2]))
     if parsed.has(sympy.Integral):  # the question repeated is no answer to it
         return sympy.nan
     return _exact(parsed.xreplace({each: _X for each in parsed.free_symbols if each.name == "x"}))

@@ -85,8 +85,8 @@ class Grading:
         if not text:
             return Grade(None, "truncated" if cut_off else "no_answer")
         excuse = declined(text)
-        if excuse and task.kind == "text" and words(text) in map(words, task.answers):
-            excuse = None
+        if excuse and not self._grader and words(text) in map(words, task.answers):
+            return Grade(text, "correct")
         extracted = None if excuse else _read(task, text)
         if self._grader:
             answer = answer_text(text)
@@ -140,7 +140,7 @@ class Grading:
 def _read(task: Task, text: str) -> str | None:
     match task.kind:
         case "number":
-            return read_number(text)
+            return read_number(text, task.question)
         case "math":
             return read_maths(text)
         case "choice":

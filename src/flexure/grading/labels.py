@@ -10,7 +10,8 @@ _NAME = r"(?:problem|question|task|item|exercise|answer|solution)"
 _NAMED = rf"""(?:(?:(?:the[ ])?(?:final[ ])?(?:answer|solution)[ ](?:to|for)[ ])?
     (?:{_NAME}[ ]?(?:no\.[ ]?|\#|Q)?|Q\.?[ ]?|(?-i:A)))(?P<named>\d{{1,4}})(?!\w|[.,:]\d)
     (?:[ ]\([^()\n]{{1,40}}\)(?=[*_]{{0,2}}:))?[*_\])]{{0,3}}
-    (?P<mark>[ ]?(?:[.:)=→：]|->|[-–—](?=[ ]))|[ ]*+$|[ ](?:is|should[ ]be)\b:?)?"""
+    (?P<mark>[ ]?(?:[.:)=→：]|->|[-–—](?=[ ]))|[ ]*+$|[ ](?:is|should[ ]be)\b:?
+      |,(?=[ ]the[ ]answer))?"""
 _BARE = r"""(?P<open>[(\[\#])?(?P<bare>\d{1,4})[*_]{0,2}
     (?P<close>(?<=\d)(?=[ ]*+$)|[)\]][.:]?|\.\)|[.:：](?![\d.])
       |[ ](?:[-–—→]|->|=>)(?=[ ])|(?=[ ]))"""
@@ -22,7 +23,7 @@ _LABEL = re.compile(
     {_LEAD_IN}[*_]{{0,2}}(?:[\[(]?{_NAMED}|{_BARE})""",
     _FLAGS,
 )
-_FURTHER = re.compile(rf"(?<=[\s,;|])[*_]{{0,2}}(?:{_NAMED}|{_BARE})", _FLAGS)
+_FURTHER = re.compile(rf"(?<=[\s,;|])[*_]{{0,2}}(?:(?:for[ ])?{_NAMED}|{_BARE})", _FLAGS)
 _MENTION = re.compile(
     rf"""\banswer[ ](?:to|for)[ ](?:{_NAME}[ ]?)?[Q\#]?(\d{{1,4}})[*]{{0,2}}
     (?::|[ ](?:is|should[ ]be)\b:?)(?![ ]not\b)""",
@@ -30,10 +31,11 @@ _MENTION = re.compile(
 )
 _HEADER = re.compile(
     r"""[^\w\n]{0,12}(?:
-      (?:[a-z,'’]{1,15}[ ]|\d{1,3}[ ]){0,8}answers(?:[ ][a-z0-9]{1,12}){0,6}?
-      (?:[*_]{0,2}:|[ ]are\b:?|[*_ ]{0,4}$)
-      | (?P<weak>(?:[a-z,]{1,10}[ ]){0,2}(?:summary|summari[sz]e|results|corrections?)
-        |final[ ]answer)[*_:, ]{0,6}$
+      (?:(?:so|thus|therefore|here|are|the|my|all|final),?[ ]){0,5}answers(?:[*_]{0,2}:|[*_ ]{0,4}$)
+      | (?:[\w,'’]{1,15}[ ]){0,8}answers(?:[ ]\w{1,12}){0,6}[*_]{0,2}:[*_ ]{0,4}$
+      | (?P<weak>(?:[a-z,]{1,10}[ ]){0,3}answers[ ]are\b:?
+        | (?:(?:[a-z,]{1,10}[ ]){0,2}(?:summary|summari[sz]e|results|corrections?)|final[ ]answer)
+          [*_:, ]{0,6}$)
     )[*_]{0,2}""",
     _FLAGS,
 )

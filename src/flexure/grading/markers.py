@@ -25,6 +25,7 @@ _MARKER = re.compile(
 _BRACE = re.compile(r"\\.|[{}]")
 _LEAD = re.compile(r"(?:[*_]{1,3}(?=\s))?[\s:]*+")
 _END = re.compile(r"\n[ \t]*+\n|\n\W{0,4}(?:explanation|reason(?:ing)?|note)\b", re.IGNORECASE)
+_STEPS = re.compile(r"1[.)] .*+\n2[.)] ")
 _BOLD = re.compile(r"\*\*([^*\n]{1,200})\*\*")
 _PLACEHOLDER = re.compile(
     r"[<\[{](?:your |final |the ){0,2}(?:answer|letter|number)(?: here| ?\d{1,3})?[>\]}]|\.\.\.|…",
@@ -74,7 +75,8 @@ def marked(text: str) -> Iterator[Marked]:
             end = text.index("<", start)
         else:
             start, end = _paragraph(text, start)
-        if not is_blank(answer := text[start:end].strip()):
+        answer = text[start:end].strip()
+        if not is_blank(answer) and not _STEPS.match(answer):
             yield Marked(answer, bool(marker["box"] or marker["tag"]), marker.start(), end)
 
 
@@ -123,6 +125,11 @@ def is_terse(text: str) -> bool:
         and not re.search(r"[\d)] ?=", text)
         and len(re.findall(r"(?<![\\\w])[^\W\d]{2,}", text)) <= 3
     )
+
+
+def is_bare(text: str) -> bool:
+    """Terse, and not a step of some working either ("Start with 5")."""
+    return is_terse(text) and not re.match(r"\W*[a-zA-Z]{2,}\b.*\s\W?\d", text)
 
 
 def declined(text: str) -> Literal["refused", "no_answer"] | None:

@@ -14,7 +14,7 @@ _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
         (r"(?<=\d)(?:\{,\}|,\\!\s?|\\,)(?=\d{3})", ""),
-        (r"\\(?:left|right|displaystyle|[bB]igg?[lr]?)(?![a-zA-Z])\.?|\\?\$", ""),
+        (r"\\(?:left|right|boxed|displaystyle|[bB]igg?[lr]?)(?![a-zA-Z])\.?|\\?\$", ""),
         (r"(\\\\)|\\[!,;: ]|\\q?quad\b|~", r"\1 "),
         (r"\\[dtc]frac", r"\\frac"),
         (r"\^\s?\{\\circ\}|\^\s?\\circ|\\degree\b", ""),

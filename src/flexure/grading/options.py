@@ -23,6 +23,7 @@ _ANOTHER = re.compile(
 _CHOSEN = re.compile(
     r"(?i:\b(?:choose|select|go with|I(?:'d| would)? pick|it(?: is|'s)|closest is)) "
     r"(?P<after>.{1,40})"
+    r"|(?:\b(?i:is|so|think|say|answer)|^A:)[-, ]{1,3}(?P<last>\(?[A-Z]\)?)\.?$"
     r"|(?P<before>\(?\b[A-Z]{1,2}\)?) is (?:the )?(?:correct|right|best|answer)"
 )
 _LISTED = re.compile(r"^[-* ]{0,6}\(?([A-Z]{1,2})[.):]", re.MULTILINE)
@@ -61,9 +62,13 @@ def read_choice(text: str, choices: Sequence[str]) -> str | None:
             chosen = _only(line, keys, choices)
         if chosen is not None:
             return chosen or None
+    return _unmarked(text, keys, choices)
+
+
+def _unmarked(text: str, keys: list[str], choices: Sequence[str]) -> str | None:
     lines = text.split("\n")
     text = _DRESS.sub("", text[-_REACH:]) if len(text) > _REACH else text
-    statements = [each["after"] or each["before"] for each in _CHOSEN.finditer(text)][::-1]
+    statements = ["".join(each.groups("")) for each in _CHOSEN.finditer(text)][::-1]
     if bold := last_bold(lines[-1][-_REACH:]):
         statements.append(bold[1])
     # Going through the options one by one chooses none of them.

@@ -12,8 +12,13 @@ _EQUALS = re.compile(r"[=≈]")
 _STEP = re.compile(
     r"^[ *]{0,8}\d{1,3}[.)]\*{0,2} (?=\S)|\b(?:step|problem|question) \d+", re.I | re.M
 )
+_SETTING = re.compile(
+    r"\b(?:in|after|for|per|over|within|during|(?:out )?of the|out of) (\d{1,9})\b(?![.,/]\d)", re.I
+)
 _ASIDE = re.compile(r"(?<=\w)[.%]? \([^()\n]{1,200}\)(?=[. ]{0,2}$)", re.MULTILINE)
-_NOT_PLAIN = re.compile(r"\\[a-z]|[√π]|\d\)? ?[-+*/×÷^] ?[({]?-?\d|\d:\d|\d{999}", re.IGNORECASE)
+_NOT_PLAIN = re.compile(
+    r"\\[a-z]|[√π]|\d\)? ?[-+*/×÷^] ?[({]?-?\d|\d [-+*/]$|\d:\d|\d{999}", re.IGNORECASE
+)
 _ALONE = re.compile(
     r"(?: [a-z]{1,15}){0,2}(?:[.!]?[ ]*+(?:\n|$)|[.,] | (?:because|since|is the)\b)"
 )
@@ -32,19 +37,30 @@ _NOT_PROSE = re.compile(
 _REACH = 4000
 
 
-def read_number(text: str) -> str | None:
+def read_number(text: str, question: str = "") -> str | None:
     """A plain number, or the expression that was given in place of one."""
     if text.isdecimal() and text.isascii():
         return text.lstrip("0") or "0"
     for answer in marked(text):
-        stated = _stated(answer.text[:_REACH] if answer.boxed else _opening(answer))
+        statement = answer.text[:_REACH] if answer.boxed else _opening(answer)
+        stated = _stated(_without_setting(statement, question))
         if stated is not None:
             return stated or None
     bold = last_bold(text[-_REACH:])
     concludes = bold and not _CONCLUDES.search(bold.string, bold.end())
     if bold and concludes and not _STEP.search(bold[1]) and (stated := _stated(bold[1])):
         return stated
-    return _unmarked(text) or None
+    head, _, last = text.rpartition("\n")
+    return _unmarked(f"{head}\n{_without_setting(last, question)}".lstrip()) or None
+
+
+def _without_setting(line: str, question: str) -> str:
+    """Drops what only restates the question: the 3 of "She has 12 after 3 days"."""
+    if len(line) > _REACH or not _SETTING.search(line):
+        return line
+    given = set(re.findall(r"\d+", question))
+    rest = _SETTING.sub(lambda match: "" if match[1] in given else match[0], line)
+    return rest if re.search(r"\d", rest.rpartition(". ")[2]) else line
 
 
 def _opening(answer: Marked) -> str:
@@ -66,13 +82,17 @@ def _stated(statement: str) -> str | None:
             if found and not _is_expression(side, found[0]):
                 return "" if _hedges(statement) else str(found[0].number)
         if _NOT_PLAIN.search(sides[0]):
-            return sides[0]
+            return "" if _is_unfinished(sides[0]) else sides[0]
     return None
 
 
 def _is_expression(text: str, first: Found) -> bool:
     around = f"{text[: first.start]}0{text[first.end : first.end + 6]}"
     return bool(_NOT_PLAIN.search(around))
+
+
+def _is_unfinished(expression: str) -> bool:
+    return expression[-1] in "+-*/^=(" or expression.count("(") != expression.count(")")
 
 
 def _hedges(text: str) -> bool:
@@ -107,7 +127,7 @@ def _unmarked(text: str) -> str | None:
     if result >= 0 and not re.search(
         r"[.,;!]\s|\n|\b(?:so|and|leav)", text[result : found[-1].end]
     ):
-        return _stated(text[result + 1 :]) or str(found[-1].number)
+        return _stated(text[result + 1 :])
     return str(found[-1].number)
 
 
@@ -175,7 +195,7 @@ def _expression(statement: str, *, outright: bool) -> str | None:
         not outright and len(sentence.split()) <= 3 and sentence[0].isalpha()
     ):
         return _stated(sentence) or sentence
-    quantity = re.sub(r"(?: [a-zA-Z]{3,20}){1,3}$", "", sentence)
+    quantity = re.sub(r"(?: [a-zA-Z]{2,20}){1,4}$", "", sentence)
     if not _is_prose(quantity):
         return quantity
     return None if outright else _stated(statement) or None
@@ -183,4 +203,8 @@ def _expression(statement: str, *, outright: bool) -> str | None:
 
 def _is_prose(text: str) -> bool:
     bare = _NOT_PROSE.sub(" ", text[:_REACH])
-    return bool(re.search(r"(?<![\w^{])(?:[a-zA-Z]{4,}|[A-Z][a-z]+|is|are|the|we|so|it)\b", bare))
+    return bool(
+        re.search(
+            r"(?<![\w^{])(?:[a-zA-Z]{4,}|[A-Z][a-z]{2,}|So|We|It|is|are|the|we|so|it)\b", bare
+        )
+    )

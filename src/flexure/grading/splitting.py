@@ -10,7 +10,7 @@ from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from flexure.grading.labels import Header, Label, scan
-from flexure.grading.markers import has_marker, is_blank, is_terse, last_bold
+from flexure.grading.markers import has_marker, is_bare, is_blank, is_terse, last_bold, marked
 from flexure.grading.structured import Block, blocks
 
 _SIGN_OFF = re.compile(
@@ -20,6 +20,7 @@ _SIGN_OFF = re.compile(
 )
 _CORRECTS = re.compile(r"\b(?:actually|should be|correction|I meant)\b", re.IGNORECASE)
 _BLANK_LINE = re.compile(r"\n[ \t]*+\n")
+_REPEATED = re.compile(r"\(?(?:Q|Problem |Question )(\d{1,4})[.:)] +")
 _RULE = re.compile(r"[-=_*]{3,}|</?answers?>")
 
 
@@ -72,7 +73,9 @@ def sections(text: str, size: int) -> list[Section | None]:
         best = found[cut.number - 1]
         if not best or clear or (body and not best.clear):
             best = Section(body, clear)
-        found[cut.number - 1] = best._replace(open=after is None)
+        # A row of a table, or a bare line, is open if the text stops with it.
+        last_row = cut.given and text.endswith(cut.given) and not (after and after.number)
+        found[cut.number - 1] = best._replace(open=after is None or bool(last_row))
     return found
 
 
@@ -92,8 +95,11 @@ def _cuts(text: str, size: int) -> list[_Cut]:
     everything = named + [label for each in lists if not each.inside for label in each.labels]
     firsts = {label.number: label.start for label in reversed(everything)}
     closing = max(firsts.values(), default=0)
-    for each in lists:
-        cuts += _list_cuts(text, each, size, closing)
+    _follow_headings(lists)
+    for place, each in enumerate(reversed(lists)):
+        # A summary is among the last lists; a reply that loops can nest thousands before them.
+        if each.header or not each.inside or place < 20:
+            cuts += _list_cuts(text, each, size, closing)
     for header in (mark for mark in marks if isinstance(mark, Header) and not mark.weak):
         cuts += [_Cut(*header[:2]), *_unlabelled(text, header, size)]
     for start, end, answers in structures:
@@ -151,7 +157,7 @@ def _place(
         if depth == alike[0][0]:
             line = text[label.end : label.end + 200].partition("\n")[0].strip()
             # A count that starts again in mid-list is the steps of the current problem.
-            goes_on = label.number > last.number or label.number > 1 or is_terse(line)
+            goes_on = label.number > last.number or label.number > 1 or is_bare(line)
         else:
             goes_on = label.number == last.number + 1
             goes_on = goes_on and not has_marker(text[last.end : label.start])
@@ -163,39 +169,60 @@ def _place(
     return nest[-1]
 
 
+def _follow_headings(lists: list[_List]) -> None:
+    """Where each problem has its own block of one answer, "1." means that problem."""
+    lone = [
+        (each, each.inside.number)
+        for each in lists
+        if each.header and each.inside and [label.number for label in each.labels] == [1]
+    ]
+    if len({number for _, number in lone}) > 1:
+        for each, number in lone:
+            each.labels = [each.labels[0]._replace(number=number)]
+
+
 def _list_cuts(text: str, listed: _List, size: int, closing: int) -> list[_Cut]:
     """The cuts of a list of answers; none for a list of steps."""
-    labels, header, inside = listed.labels, listed.header, listed.inside
+    labels, header = listed.labels, listed.header
     items = [text[label.end : after.start].strip() for label, after in pairwise(labels)]
-    last, _, rest = text[labels[-1].end :][:5000].strip().partition("\n")
-    brief = all(is_terse(item) or not item for item in [*items, last])
-    numbers = [label.number for label in labels]
     announced = header is not None and not header.weak
-    if announced and inside and numbers == [1] and labels[0].start < closing:
-        numbers = [inside.number]  # each problem was given its own block of one answer
-    elif announced:
-        pass
-    elif size == 1:
-        lone = numbers == [1] and last and "-" not in labels[0].style
-        if not (lone or (numbers[0] == 1 and items and brief and not has_marker(rest))):
-            return []
-    elif inside:
-        whole = numbers == list(range(1, size + 1))
-        answers = brief or all(_is_answer(item) for item in [*items, last])
-        echoed = text[inside.end : labels[0].start].rstrip().endswith("?")
-        repeats = whole and (header or answers or echoed or inside.style == labels[0].style)
-        summary = repeats or (brief and (header or (items and max(numbers) <= size)))
-        if labels[0].start < closing or labels[0].indent > inside.indent + 1 or not summary:
-            return []
-        if has_marker(rest) and not has_marker(text[inside.end : labels[0].start]):
-            return []
+    if not announced and not _holds_answers(text, listed, items, size, closing):
+        return []
     one_liners = bool(items) and all(is_terse(item) for item in items)
     cuts = [_Cut(*header[:2])] if header and header.weak else []
-    for label, number, before in zip(labels, numbers, [0, *numbers], strict=False):
+    for before, label in zip([None, *labels], labels, strict=False):
         # A number past the last problem is an answer ("42.") unless the list counts up to it.
-        if number <= size or number == before + 1:
-            cuts.append(_Cut(label.start, label.end, number, announced, one_liners))
+        if label.number <= size or (before and label.number == before.number + 1):
+            cuts.append(_Cut(*label[:3], announced, one_liners))
     return cuts
+
+
+def _holds_answers(text: str, listed: _List, items: list[str], size: int, closing: int) -> bool:
+    """Whether a list that no header announced gives answers. `items` lacks its last one."""
+    first, inside = listed.labels[0], listed.inside
+    if inside and (first.start < closing or first.indent > inside.indent + 1):
+        return False
+    end = listed.labels[-1].end
+    last, _, rest = text[end : end + 5000].strip().partition("\n")
+    items = [*items, last]
+    numbers = [label.number for label in listed.labels]
+    # Steps lead up to something; after a list of answers comes a farewell at most.
+    ends = not rest or bool(_SIGN_OFF.match(rest))
+    bare = all(is_bare(item) or not item for item in items)
+    if size == 1:
+        lone = numbers == [1] and bool(last) and "-" not in first.style and last[0] not in "+=/^"
+        return lone or (numbers[0] == 1 and len(numbers) > 1 and bare and ends)
+    if not inside:
+        return True
+    working = text[inside.end : first.start].strip()[-5000:]
+    answered = _is_answer(working)
+    if not ends and not has_marker(working) and not listed.header:
+        return False
+    if bare and max(numbers) <= size and (listed.header or len(numbers) > 1):
+        return True
+    repeats = listed.header or working.endswith("?") or inside.style == first.style
+    restates = answered and all(map(_is_answer, items))
+    return numbers == list(range(1, size + 1)) and bool(repeats or restates)
 
 
 def _unlabelled(text: str, header: Header, size: int) -> list[_Cut]:
@@ -211,6 +238,13 @@ def _unlabelled(text: str, header: Header, size: int) -> list[_Cut]:
     return [*given, _Cut(end, end + 1)]
 
 
+def _sums_up(head: str, last: str, size: int) -> bool:
+    """Whether a last line, after the problem's own answer, lists those of all the problems."""
+    several = "answers" in last.lower() or (last.count(", ") == size - 1 and has_marker(last))
+    own = next(marked(head), None) if size > 1 and several else None
+    return own is not None and "," not in own.line and own.line.rstrip(".") in last
+
+
 def _body(text: str, cut: _Cut, end: int, size: int) -> str:
     """A label's text, without the markdown around it or the remarks after it."""
     if cut.given is not None:
@@ -219,14 +253,18 @@ def _body(text: str, cut: _Cut, end: int, size: int) -> str:
     if text.count("**", cut.start, cut.end) % 2:
         body = body.replace("**", "", 1)
     body = body.strip()
+    if cut.end and (again := _REPEATED.match(body)) and int(again[1]) == cut.number:
+        body = body[again.end() :]
     if cut.end and (gap := _BLANK_LINE.search(body)):
         head, tail = body[: gap.start()].strip(), body[gap.end() :].lstrip()
-        listed = is_terse(head) and (cut.announced or cut.in_brief_list)
+        listed = is_terse(head) and head[-1] != "," and (cut.announced or cut.in_brief_list)
         remark = _SIGN_OFF.match(tail) and not has_marker(tail)
         if remark or (listed and not (size == 1 and has_marker(tail))):
             body = head
     head, _, last = body.rpartition("\n")
-    if _RULE.fullmatch(last) or (last.startswith("```") and body.count("```") % 2):
+    stray_fence = last.startswith("```") and body.count("```") % 2
+    farewell = cut.end and head and _SIGN_OFF.match(last) and not has_marker(last)
+    if _RULE.fullmatch(last) or stray_fence or farewell or _sums_up(head, last, size):
         body = head.strip()
     if end < len(text):
         body = body.rstrip(",;| ")

@@ -113,6 +113,8 @@ def _asserted(tokens: list[str], start: int, end: int, covered: set[int]) -> boo
     previous = tokens[before] if before >= 0 else ""
     if previous in _NEGATIONS or tokens[end : end + 3] in (["is", "not", "it"], ["is", "wrong"]):
         return False
+    if previous == "or" and not _NEGATIONS.isdisjoint(tokens[max(0, before - 2) : before]):
+        return False
     # In a long answer, "or" mostly introduces another name for the same thing.
     if len(tokens) > 10 and _DOUBTS.isdisjoint(tokens[max(0, start - 6) : end + 3]):
         return True
