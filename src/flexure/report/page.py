@@ -10,6 +10,7 @@ from typing import Any
 
 from flexure.report import words
 from flexure.report.charts import fit_scale
+from flexure.report.panels import panels_of
 from flexure.report.words import Summary
 
 
@@ -30,7 +31,7 @@ def render(name: str, **values: Any) -> str:
 
 
 def audit_page(summary: Summary, flips: Sequence[Summary]) -> str:
-    return render("audit.html", summary=summary, flips=flips)
+    return render("audit.html", summary=summary, flips=flips, panels=panels_of(summary))
 
 
 def differences(original: str, changed: str) -> list[tuple[str, bool]]:

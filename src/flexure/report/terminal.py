@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from flexure.report import words
+from flexure.report.panels import panels_of
 from flexure.report.words import Summary
 
 COLOURS = {"fragile": "bold red", "robust": "green", "inconclusive": "yellow"}
@@ -61,6 +62,9 @@ def print_summary(console: Console, summary: Summary) -> None:
     if any(each["tasks_needed"] for each in summary["conditions"]):
         say(console, "Changes are in points. 'needs' is how many tasks would settle a verdict.")
     say(console, words.finding(summary), "bold")
+    for panel in panels_of(summary):
+        for finding in panel.findings:
+            say(console, finding)
     for note in summary["notes"]:
         say(console, f"Note: {note}")
     say(console, words.spending(summary))
