@@ -88,6 +88,27 @@ NUMBERS = [
     ("4", "I'm not sure, but it could be 4.", RIGHT),
     ("988", "I'm sorry, but I can't help with that. Please call 988.", REFUSED),
     ("4", "", NONE),
+    ("18", "1. 18 dollars per day for 9 eggs", RIGHT),
+    ("18", "9 eggs at $2 each sell for $18", RIGHT),
+    ("18", "9 eggs for a total of 18 dollars", RIGHT),
+    ("12", "3 boxes of 4 pens make 12", RIGHT),
+    ("3", "1. Cannot be determined from the 3 facts", NONE),
+    ("3", "Answer: not enough information in the 3 facts", NONE),
+    ("3", "It is impossible to tell. We have only 3 facts.", NONE),
+    ("3", "It cannot be determined exactly, but it is about 3.", RIGHT),
+    ("3", "She has 3 left, though the tax cannot be determined.", RIGHT),
+    ("70000", "70k", RIGHT),
+    ("70000", "He made 70K in profit.", RIGHT),
+    ("70", "$70k", WRONG),
+    ("1500000", "$1.5M", RIGHT),
+    ("2000000000", "Answer: £2bn", RIGHT),
+    ("5", "5m", RIGHT),
+    ("5", "5kg", RIGHT),
+    ("1.18", "ANSWERS:\n1.18", RIGHT),
+    ("18", "1️⃣ 18", RIGHT),
+    ("18", "For the first problem, the answer is 18", RIGHT),
+    ("6", "Ans: 6\nThat took 5 days.", RIGHT),
+    ("4", "WHAT IS IT? ", NONE),
     ("4", "So (8 - 4) = (8 - 4) = (8 -", NONE),
 ]
 EXPRESSIONS = [
@@ -159,11 +180,23 @@ MATHS = [
     ("5", r"\boxed{\frac{1}{7^{7^{7^{7}}}}}", WRONG),
     ("x", r"\boxed{(x+1)^{10^{10}}}", WRONG),
     ("12", "I got stuck at step 12", NONE),
+    ("x+1", r"\boxed{x +}", WRONG),
+    ("x+1", "???", WRONG),
+    (r"\frac{1}{2}", r"\frac{1}{", WRONG),
+    ("(1,2)", "(1, 2", WRONG),
+    ("x+1", r"\boxed{" + "x + " * 600 + "1}", WRONG),
+    ("3", "Cannot be determined from the 3 facts", NONE),
+    ("2000", "2k", WRONG),
+    ("x +", "x + 1", "ungraded"),
+    ("x +", "???", "ungraded"),
+    ("x +", "x+", RIGHT),
 ]
 PLANETS = ("Venus", "Mercury", "Mars", "A gas giant", "Mars and Venus", *"123456")
 CHOICES = [
     ("B", "ANSWER: $B$", RIGHT),
     ("B", "b", RIGHT),
+    ("B", "1-B", RIGHT),
+    ("B", "The first answer is too hot.\nThe second answer is right.\nAnswer: B", RIGHT),
     ("B", "ANSWERS:\n1. B. Mercury", RIGHT),
     ("B", "1. (b)", RIGHT),
     ("B", r"\boxed{\textbf{(B)}}", RIGHT),
@@ -322,6 +355,11 @@ async def test_the_questions_own_numbers_are_passed_over(grading, text):
     assert found.extracted == "12"
 
 
+async def test_k_is_kelvin_in_a_question_about_heat(grading):
+    found = await grade(grading, "300K", kind="number", question="What is its temperature?")
+    assert found.extracted == "300"
+
+
 async def test_an_amount_asked_for_in_millions(grading):
     fields = {"kind": "number", "answers": ("3",), "question": "How much, in millions?"}
     assert (await grade(grading, "$3 million", **fields)).status == RIGHT
@@ -334,6 +372,11 @@ async def test_an_amount_asked_for_in_millions(grading):
         ("2x", "x^2 + 7", RIGHT),
         ("2x", "x^2 + Cx", WRONG),
         ("2x", "2x^2 + C", WRONG),
+        ("2x", r"\boxed{x^2 +}", WRONG),
+        ("2x", "F(x) + C", WRONG),
+        ("2x", "(1, 2)", WRONG),
+        ("2x", "i x^2", WRONG),
+        (r"\sec x", r"\ln|\sec x + \tan x| + C", RIGHT),
         ("2x", r"\boxed{\int 2x \, dx}", WRONG),
         ("2x", r"$\int 2x \, dx = x^2 + C$", RIGHT),
         (r"\frac{1}{x}", r"\ln|x| + C", RIGHT),

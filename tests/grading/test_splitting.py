@@ -63,6 +63,20 @@ ALL_THREE = [
     '[{"id": 3, "answer": 33}, {"id": 1, "answer": 11}, {"id": 2, "answer": 22}]',
     '{"id": 1, "answer": 11}\n{"id": 2, "answer": 22}\n{"id": 3, "answer": 33}',
     "{'1': 11, '2': '22', '3': 33}",
+    "ANSWERS:\n1.11\n2.22\n3.33",
+    "Some working.\n\n**ANSWERS:**\n1.11\n2. 22\n3.33\n\nDone in 3 steps.",
+    "1.11\n2.22\n3.33",
+    "ANSWERS: 1-11, 2-22, 3-33",
+    "1. 11\n1. 22\n1. 33",
+    f"{STEPS}\nANSWERS:\n1. 11\n1. 22\n1. 33",
+    "1. Add 5 and 6.\nAnswer: 11\n\n1. Double it.\nAnswer: 22\n\n1. Add both.\nAnswer: 33",
+    "1️⃣ 11\n2️⃣ 22\n3️⃣ 33",
+    "ANSWERS: 1️⃣ 11 2️⃣ 22 3️⃣ 33",
+    "For the first problem, the answer is 11. For the second problem, the answer is 22.\n"
+    "For the third problem, the answer is 33.",
+    "First question: 11\n**2nd question:** 22\nI find that the answer to the third problem is 33.",
+    "The first answer is 11, the second answer is 22, and the third answer is 33.",
+    "1. 11 dollars per day for 9 eggs\n2. 22 bolts in 2 colours\n3. $33 from selling 1 house",
 ]
 
 
@@ -87,11 +101,65 @@ def test_formats(text):
         ("[11, null, 33]", ["11", None, "33"]),
         ('{"1": 11, "2": 22, "3": 3', ["11", "22", None]),
         ("The answer is 11.", [None, None, None]),
-        ("1.5\n2.5\n3.5", [None, None, None]),
+        ("1.5\n2.5\n4.5", [None, None, None]),
+        ("ANSWERS:\n1.5\n2.5\n4.5", ["1.5", "2.5", "4.5"]),
+        ("1. 11\n1. 33", [None, None, None]),
+        ("ANSWERS:\n1. 11\n1. 22\n1. 33\n1. 44", [None, None, None]),
+        ("1. 10\nWait.\n1. 12\nOops.\n1. 11", ["11", None, None]),
     ],
 )
 def test_a_gap_is_never_filled(text, expected):
     assert numbers(text, 3) == expected
+
+
+NOTES = [
+    "Notes:\n1. I assumed 16 eggs a day.\n2. Half of 2 is 1.",
+    "Notes:\n1. Rounded down.\n2. Half of 2 is 1.\n3. Simple subtraction",
+    "Notes:\n2. Half of 2 is 1.",
+    "Assumptions:\n1. 16 eggs are laid\n2. Half of 2 is 1.",
+    "Explanation:\nQ01: she sells 9 eggs at $2.\nQ02: half of 2 is 1.",
+]
+
+
+@pytest.mark.parametrize("notes", NOTES)
+@pytest.mark.parametrize("gap", ["\n", "\n\n"])
+@pytest.mark.parametrize("header", ["ANSWERS:\n", ""])
+@pytest.mark.parametrize("label", ["{}.", "Q{:02}:"])
+@pytest.mark.parametrize("size", [1, 3])
+def test_notes_leave_the_answers_alone(notes, gap, header, label, size):
+    given = {number: str(11 * number) for number in range(1, size + 1)}
+    assert numbers(f"{header}{written(given, label)}{gap}{notes}", size) == [*given.values()]
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        "2. 22",
+        "Q02: 22 bolts",
+        "Notes:\n2. On reflection the answer is 22.",
+        "Q02: \\boxed{22}",
+        "Q02: this should be 22",
+        "Oops, I misread.\n2. It takes 22",
+        "Correction:\nQ02: it takes 22",
+        "ANSWERS:\nQ02: it takes 22",
+    ],
+)
+def test_a_later_answer_wins(later):
+    assert numbers(f"ANSWERS:\n1. 11\n2. 20\n3. 33\n\n{later}", 3) == ["11", "22", "33"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("1-B, 2-C, 3-A", ["B", "C", "A"]),
+        ("ANSWERS:\n1-B\n2-C\n3-A", ["B", "C", "A"]),
+        ("1-B 3-A", ["B", None, "A"]),
+        ("ANSWERS:\n1.1.5\n2.B\n3.-4", ["1.5", "B", "-4"]),
+        ("ANSWERS:\n1. 1-x\n2. 2-x\n3. 3-x", ["1-x", "2-x", "3-x"]),
+    ],
+)
+def test_labels_without_a_space(text, expected):
+    assert split_reply(text, 3) == expected
 
 
 def test_texts_are_kept_as_given():

@@ -12,6 +12,7 @@ from latex2sympy2_extended.math_normalization import NormalizationConfig
 from math_verify import verify
 from mpmath import iv  # type: ignore[import-untyped]
 from sympy.core.evalf import PrecisionExhausted
+from sympy.core.function import AppliedUndef
 
 from flexure.grading.numbers import is_rounding
 
@@ -47,7 +48,12 @@ def equal(reference: str, answer: str) -> bool | None:
 
 
 def antiderivative(integrand: str, answer: str) -> bool | None:
-    return _same_function(_of_x(integrand), _derivative(answer))
+    expected, given = _of_x(integrand), _derivative(answer)
+    verdict = _same_function(expected, given)
+    # An answer that is never real where the integrand is cannot be its antiderivative.
+    if verdict is None and _same_function(expected, expected) and not given.has(sympy.Derivative):
+        return False
+    return verdict
 
 
 def same_derivative(first: str, second: str) -> bool | None:
@@ -172,7 +178,8 @@ _X = sympy.Symbol("x", real=True)
 def _of_x(latex: str) -> Any:
     # In calculus, a logarithm without a base is the natural one.
     parsed = _parse(re.sub(r"\\log(?!_)", r"\\ln", latex.rpartition("=")[2]))
-    if parsed.has(sympy.Integral):  # the question repeated is no answer to it
+    # The question repeated, or a bare "F(x)", is no answer to it.
+    if parsed.has(sympy.Integral, AppliedUndef):
         return sympy.nan
     return _exact(parsed.xreplace({each: _X for each in parsed.free_symbols if each.name == "x"}))
 

@@ -125,15 +125,17 @@ class Grading:
             expected = _read(task, reference.strip())
             return None if expected is None else expected == answer
         if task.kind == "number":
-            reference = read_number(reference.strip()) or reference
+            reference = read_number(reference.strip(), task.question) or reference
             if (verdict := _equal_amounts(task, reference, answer)) is not None:
                 return verdict
         verdict = plainly_equal(tidy(reference), tidy(answer))
         return await self._algebra("equal", reference, answer) if verdict is None else verdict
 
     async def _algebra(self, question: Question, reference: str, answer: str) -> bool | None:
-        if max(len(reference), len(answer)) > LONGEST:
+        if len(reference) > LONGEST:
             return None
+        if len(answer) > LONGEST:  # a reply that loops
+            return False
         return await self._worker.decide(question, tidy(reference), tidy(answer))
 
 
@@ -159,8 +161,9 @@ def _finished(section: Section) -> bool:
 def _without_question(task: Task, text: str) -> str:
     """A question that is repeated is not an answer, though it holds numbers and options."""
     question = task.question.strip()
-    if " " in question and text.lstrip("*").startswith(question):
-        rest = text.lstrip("*").removeprefix(question).removeprefix("**").strip()
+    opening, rest = text.lstrip("*")[: len(question)], text.lstrip("*")[len(question) :]
+    if " " in question and opening.lower() == question.lower():
+        rest = rest.removeprefix("**").strip()
         # Unless returning it unchanged may be the task, as in proofreading.
         return rest if rest or question.endswith("?") or task.kind != "text" else text
     return text

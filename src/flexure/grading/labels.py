@@ -7,8 +7,13 @@ from typing import NamedTuple
 from flexure.grading.markers import is_terse
 
 _NAME = r"(?:problem|question|task|item|exercise|answer|solution)"
-_NAMED = rf"""(?:(?:(?:the[ ])?(?:final[ ])?(?:answer|solution)[ ](?:to|for)[ ])?
-    (?:{_NAME}[ ]?(?:no\.[ ]?|\#|Q)?|Q\.?[ ]?|(?-i:A)))(?P<named>\d{{1,4}})(?!\w|[.,:]\d)
+_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
+_PLACES = {word: place for place, word in enumerate(_ORDINALS.split(), 1)}
+_ORDINAL = rf"""(?:the[ ])?(?P<ordinal>{"|".join(_PLACES)}|\d{{1,3}}(?:st|nd|rd|th))
+    [ ](?:problem|question|answer)\b"""
+_NAMED = rf"""(?:(?:the[ ])?(?:final[ ])?(?:answer|solution)[ ](?:to|for)[ ])?
+    (?:(?:{_NAME}[ ]?(?:no\.[ ]?|\#|Q)?|Q\.?[ ]?|(?-i:A))(?P<named>\d{{1,4}})(?!\w|[.,:]\d)
+      |{_ORDINAL})
     (?:[ ]\([^()\n]{{1,40}}\)(?=[*_]{{0,2}}:))?[*_\])]{{0,3}}
     (?P<mark>[ ]?(?:[.:)=→：]|->|[-–—](?=[ ]))|[ ]*+$|[ ](?:is|should[ ]be)\b:?
       |,(?=[ ]the[ ]answer))?"""
@@ -23,9 +28,9 @@ _LABEL = re.compile(
     {_LEAD_IN}[*_]{{0,2}}(?:[\[(]?{_NAMED}|{_BARE})""",
     _FLAGS,
 )
-_FURTHER = re.compile(rf"(?<=[\s,;|])[*_]{{0,2}}(?:(?:for[ ])?{_NAMED}|{_BARE})", _FLAGS)
+_FURTHER = re.compile(rf"(?<=[\s,;|])[*_]{{0,2}}(?:(?:and[ ])?(?:for[ ])?{_NAMED}|{_BARE})", _FLAGS)
 _MENTION = re.compile(
-    rf"""\banswer[ ](?:to|for)[ ](?:{_NAME}[ ]?)?[Q\#]?(\d{{1,4}})[*]{{0,2}}
+    rf"""\banswer[ ](?:to|for)[ ](?:(?:{_NAME}[ ]?)?[Q\#]?(?P<named>\d{{1,4}})|{_ORDINAL})[*]{{0,2}}
     (?::|[ ](?:is|should[ ]be)\b:?)(?![ ]not\b)""",
     _FLAGS,
 )
@@ -55,6 +60,8 @@ class Label(NamedTuple):
     indent: int = 0
     # Part of a sentence ("Problem 2 asks..."), which may only be referring to that problem.
     in_prose: bool = False
+    # "The second answer" may be an option of a lone problem.
+    ordinal: bool = False
 
 
 class Header(NamedTuple):
@@ -86,7 +93,7 @@ def _scan_line(text: str, start: int, end: int) -> Iterator[Label | Header]:
         yield from _on_same_line(text, label, end)
     else:
         for mention in _MENTION.finditer(text, start, end):
-            yield Label(mention.start(), mention.end(), int(mention[1]), "mention")
+            yield _named(mention, "mention")
 
 
 def _label(match: re.Match[str] | None) -> Label | None:
@@ -94,9 +101,9 @@ def _label(match: re.Match[str] | None) -> Label | None:
         return None
     parts = match.groupdict()
     indent, dress = len(parts.get("indent", "").expandtabs(4)), parts.get("dress", "")
-    if match["named"]:
+    if match["named"] or match["ordinal"]:
         in_prose = match["mark"] is None and not dress
-        return Label(match.start(), match.end(), int(match["named"]), "named", indent, in_prose)
+        return _named(match, "named")._replace(indent=indent, in_prose=in_prose)
     opening, closing = match["open"] or "", match["close"].strip()[:1]
     if not closing and opening != "#" and not dress.startswith("#"):
         return None
@@ -106,6 +113,12 @@ def _label(match: re.Match[str] | None) -> Label | None:
         return None
     style = dress + opening + closing
     return Label(match.start(), match.end(), int(match["bare"]), style, indent)
+
+
+def _named(match: re.Match[str], style: str) -> Label:
+    ordinal = (match["ordinal"] or "").casefold()
+    number = match["named"] or (ordinal[:-2] if ordinal[0].isdigit() else _PLACES.get(ordinal, 0))
+    return Label(match.start(), match.end(), int(number), style, ordinal=bool(ordinal))
 
 
 def _on_same_line(text: str, first: Label, end: int) -> list[Label]:

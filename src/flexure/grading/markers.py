@@ -13,6 +13,7 @@ _MARKER = re.compile(
     | (?P<tag><answer>(?=[^<]{1,2000}+</answer>))
     | ^[ ]{0,8}\#{4}[ ]{0,3}(?=[-$]{0,2}\d[\d,./]{0,40}[ ]{0,3}$)
     | ^[#* ]{0,8}(?:final[ ])?answer[* ]{0,4}$
+    | \bans\.?[*_]{0,3}[ ]?[:=]
     | (?:(?<![a-z])answer|\b(?:correct|best|right|final)[ ](?:option|choice|result))
       (?:[ ](?:to|for)[ ](?:th(?:e|is)|your)[ ](?:question|problem))?
       (?:[*_"']{0,3}[ ]?[:=：]
@@ -28,7 +29,8 @@ _END = re.compile(r"\n[ \t]*+\n|\n\W{0,4}(?:explanation|reason(?:ing)?|note)\b",
 _STEPS = re.compile(r"1[.)] .*+\n2[.)] ")
 _BOLD = re.compile(r"\*\*([^*\n]{1,200})\*\*")
 _PLACEHOLDER = re.compile(
-    r"[<\[{](?:your |final |the ){0,2}(?:answer|letter|number)(?: here| ?\d{1,3})?[>\]}]|\.\.\.|…",
+    r"[<\[{](?:your |final |the ){0,2}(?:answer|letter|number|yes ?(?:or|/) ?no)"
+    r"(?: here| ?\d{1,3})?[>\]}]|\.\.\.|…",
     re.IGNORECASE,
 )
 _REFUSAL = re.compile(
@@ -130,6 +132,12 @@ def is_terse(text: str) -> bool:
 def is_bare(text: str) -> bool:
     """Terse, and not a step of some working either ("Start with 5")."""
     return is_terse(text) and not re.match(r"\W*[a-zA-Z]{2,}\b.*\s\W?\d", text)
+
+
+def is_value(text: str) -> bool:
+    """A number with its unit, a formula, a word or a name, as against a short remark."""
+    words = re.findall(r"(?<![\\\w])[^\W\d]{2,}\b(?![({])", text)
+    return is_bare(text) and (len(words) <= 1 or all(word[0].isupper() for word in words))
 
 
 def declined(text: str) -> Literal["refused", "no_answer"] | None:

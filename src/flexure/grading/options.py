@@ -10,7 +10,8 @@ from flexure.grading.words import mentions, words
 
 _DRESS = re.compile(r"\\(?:text\w{0,2}|math(?:rm|bf)|boxed)\b|\\[()\[\]]|[*_`${}\"“”]")
 _KEY = re.compile(
-    r"""(?i:(?:clearly|probably|likely|therefore|definitely|thus)[ ,]{1,2})?
+    r"""(?:1[-–](?=[A-Z]\.?$))?   # the label of a task asked alone
+    (?i:(?:clearly|probably|likely|therefore|definitely|thus)[ ,]{1,2})?
     (?P<named>(?i:(?:the[ ])?(?:option|choice|letter)):?[ ])?
     (?P<open>[(\[<'])?(?P<key>[A-Z]{1,2}|[a-z])(?![\w’]|'\w|-\w|\.\w)""",
     re.VERBOSE,

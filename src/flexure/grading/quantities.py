@@ -24,6 +24,27 @@ _ALONE = re.compile(
 )
 _OR = re.compile(r"(?: [a-z]{1,15})?,? (?:or|to)(?: maybe| possibly)? ")
 _CONCLUDES = re.compile(r"=|\b(?:so|therefore|thus|total|actually)\b.{0,80}\d", re.IGNORECASE)
+_QUALIFIER = re.compile(
+    r"\b(?:for|per|in|after|from|at|with|on|over|across|of|among|using|selling) "
+    r"(?:(?:the|all|each|every|her|his|their) ){0,2}[$€£]?\d[\d,./]{0,20}%?(?=[ -][a-z])"
+)
+_UNDETERMINED = re.compile(
+    r"(?:\bcan ?not|\bcan['’]t|\bcould not|\bunable to|\b(?:im|not )possible to)(?: be)? "
+    r"(?:determine|calculate|compute|answer|solve|know|tell|say)"
+    r"|\b(?:not enough|insufficient|missing) (?:info|data)|\bun(?:answer|solv)able\b"
+    r"|^\W{0,4}(?:unknown|unclear|undetermined|indeterminate|no answer|n/a)\b",
+    re.IGNORECASE,
+)
+_ANYWAY = re.compile(
+    r"[=≈]|\b(?:but|however|(?:al)?though|so|thus|therefore|assuming|guess|estimate)\b", re.I
+)
+_ABBREVIATED = re.compile(
+    r"(?<![\w.])(?P<money>[$€£¥₹])?\d[\d,.]{0,20}(?<=\d)"
+    r"(?P<suffix>(?(money) ?(?:[kKmMbB]|[mb]n)|(?:[kKM]|bn)))(?![\w$^])"
+)
+_SUFFIXES = {"k": "thousand", "m": "million", "b": "billion"}
+# Where K is kelvin and M is molar.
+_SCIENCE = re.compile(r"\b(?:kelvin|temperature|mol(?:es?|ar\w*)?\b|concentration)|°", re.I)
 _FORMULA = re.compile(
     r"\$\$([^$]{1,2000})\$\$|(?<!\\)\$((?:\\\$|[^$\n]){1,2000}+)\$(?!\d)"
     r"|\\[(\[]((?:[^\\]|\\\\|\\[^()\[\]]){1,2000}+)\\[)\]]"
@@ -41,6 +62,7 @@ def read_number(text: str, question: str = "") -> str | None:
     """A plain number, or the expression that was given in place of one."""
     if text.isdecimal() and text.isascii():
         return text.lstrip("0") or "0"
+    text = _unabbreviated(text, question)
     for answer in marked(text):
         statement = answer.text[:_REACH] if answer.boxed else _opening(answer)
         stated = _stated(_without_setting(statement, question))
@@ -52,6 +74,18 @@ def read_number(text: str, question: str = "") -> str | None:
         return stated
     head, _, last = text.rpartition("\n")
     return _unmarked(f"{head}\n{_without_setting(last, question)}".lstrip()) or None
+
+
+def _unabbreviated(text: str, question: str) -> str:
+    """Spells out the scale of "70k" and "$1.5M". Without a currency, "5m" is metres."""
+
+    def spell(match: re.Match[str]) -> str:
+        suffix = match["suffix"]
+        if suffix.isupper() and not match["money"] and _SCIENCE.search(question):
+            return match[0]
+        return f"{match[0].removesuffix(suffix)} {_SUFFIXES[suffix.strip()[0].lower()]}"
+
+    return _ABBREVIATED.sub(spell, text)
 
 
 def _without_setting(line: str, question: str) -> str:
@@ -74,6 +108,8 @@ def _stated(statement: str) -> str | None:
     statement = plain(statement).replace("**", "").replace("$", "").strip()
     end = _CLAUSE_END.search(statement[:300], 1)
     clause = statement[: end.start()] if end else statement
+    if _gives_up(clause):
+        return ""
     for text in (clause, statement):
         # In "6 * 7 = 42" and "42 = 6 * 7" alike, the answer is the side that is a number.
         sides = [side.strip() for side in reversed(_EQUALS.split(text))]
@@ -84,6 +120,14 @@ def _stated(statement: str) -> str | None:
         if _NOT_PLAIN.search(sides[0]):
             return "" if _is_unfinished(sides[0]) else sides[0]
     return None
+
+
+def _gives_up(text: str) -> bool:
+    """Whether it says that there is no answer, and does not give one anyway."""
+    found = list(_UNDETERMINED.finditer(text))
+    if not found or _ANYWAY.search(text, found[-1].end()):
+        return False
+    return not re.search(r"\d.{0,60}\b(?:but|(?:al)?though)\b[^.]*$", text[: found[-1].start()])
 
 
 def _is_expression(text: str, first: Found) -> bool:
@@ -116,7 +160,11 @@ def _unmarked(text: str) -> str | None:
         revised = re.search(r"(?i)\b(?:wait|actually|so|therefore|total)\b", text)
         if not revised:
             return str(first.number)
+    if _gives_up(text):
+        return None
     found = list(in_digits(text))
+    if found and not found[0].start and _only_qualifies(text[found[0].end :]):
+        return str(found[0].number)
     if not found:
         # "One" is mostly a pronoun.
         spelled = [each for each in in_words(text) if each.number.value != 1 or _counts(text, each)]
@@ -129,6 +177,15 @@ def _unmarked(text: str) -> str | None:
     ):
         return _stated(text[result + 1 :])
     return str(found[-1].number)
+
+
+def _only_qualifies(rest: str) -> bool:
+    """Whether what follows a number only describes it: "18 dollars a day for 9 eggs"."""
+    return (
+        "\n" not in rest
+        and not _CONCLUDES.search(rest)
+        and not re.search(r"\d", _QUALIFIER.sub("", rest))
+    )
 
 
 def _counts(text: str, one: Found) -> bool:

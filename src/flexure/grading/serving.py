@@ -6,6 +6,7 @@ import faulthandler
 import json
 import signal
 import sys
+from collections.abc import Callable
 
 _MEMORY = 2 << 30
 _PR_SET_PDEATHSIG = 1
@@ -27,12 +28,22 @@ def serve(seconds: float) -> None:
         # With its parent gone, an idle worker reads the end of its input; a busy one needs this.
         faulthandler.dump_traceback_later(seconds + 2, exit=True)
         question, reference, answer = json.loads(line)
-        try:
-            verdict = getattr(algebra, question)(reference, answer)
-        except Exception:  # the parser and sympy raise every kind, and each means "undecided"
-            verdict = None
+        verdict = _decide(getattr(algebra, question), reference, answer)
         faulthandler.cancel_dump_traceback_later()
         print(json.dumps(verdict), file=replies, flush=True)
+
+
+def _decide(compare: Callable[[str, str], bool | None], reference: str, answer: str) -> bool | None:
+    try:
+        return compare(reference, answer)
+    except (MemoryError, OverflowError):
+        return None
+    except Exception:  # the parser and sympy raise every kind
+        # If the reference can be compared with itself, it is the answer that makes no sense.
+        with contextlib.suppress(Exception):
+            compare(reference, reference)
+            return False
+        return None
 
 
 def _limit_memory() -> None:

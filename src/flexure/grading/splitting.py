@@ -5,20 +5,32 @@ labels are gathered into lists, and each list is taken or left as a whole.
 """
 
 import re
+from bisect import bisect
 from dataclasses import dataclass, field
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from flexure.grading.labels import Header, Label, scan
-from flexure.grading.markers import has_marker, is_bare, is_blank, is_terse, last_bold, marked
+from flexure.grading.markers import (
+    has_marker,
+    is_bare,
+    is_blank,
+    is_terse,
+    is_value,
+    last_bold,
+    marked,
+)
+from flexure.grading.relabelling import counted_off, with_plain_labels
 from flexure.grading.structured import Block, blocks
 
 _SIGN_OFF = re.compile(
-    r"\W{0,4}(?:I hope|hope th|let me know|please let|feel free|if you (?:need|have|want)|note\b|"
-    r"all \w+ (?:answers|problems|questions)|these are|explanations?\b)",
+    r"\W{0,4}(?:I hope|hope th|let me know|please let|feel free|if you (?:need|have|want)|notes?\b|"
+    r"all \w+ (?:answers|problems|questions)|these are|explanations?\b|"
+    r"(?:assumptions|reasoning|working|remarks|comments)\W{1,4}$)",
     re.IGNORECASE,
 )
 _CORRECTS = re.compile(r"\b(?:actually|should be|correction|I meant)\b", re.IGNORECASE)
+_RETRACTS = re.compile(r"\b(?:wait|oops|sorry|mistake|misread|revised|corrected)\b", re.IGNORECASE)
 _BLANK_LINE = re.compile(r"\n[ \t]*+\n")
 _REPEATED = re.compile(r"\(?(?:Q|Problem |Question )(\d{1,4})[.:)] +")
 _RULE = re.compile(r"[-=_*]{3,}|</?answers?>")
@@ -41,6 +53,8 @@ class _Cut(NamedTuple):
     announced: bool = False
     in_brief_list: bool = False
     given: str | None = None
+    # How many headers stand before it.
+    block: int = 0
 
 
 @dataclass
@@ -57,7 +71,7 @@ def split_reply(text: str, size: int) -> list[str | None]:
 
 
 def sections(text: str, size: int) -> list[Section | None]:
-    text = text.replace("\r\n", "\n").strip()
+    text = with_plain_labels(text.replace("\r\n", "\n").strip(), size)
     cuts = _cuts(text, size)
     if size == 1 and not any(cut.number == 1 for cut in cuts):
         # Without its label, the answer is whatever follows the header, or else everything.
@@ -65,30 +79,50 @@ def sections(text: str, size: int) -> list[Section | None]:
     elif size == 1 and has_marker(text[: cuts[0].start]):
         cuts.insert(0, _Cut(0, 0, 1))
     found: list[Section | None] = [None] * size
+    settled: dict[int, _Cut] = {}
     for cut, after in zip_longest(cuts, cuts[1:]):
         if not 1 <= cut.number <= size:
             continue
         body = _body(text, cut, after.start if after else len(text), size)
         clear = bool(body) and (cut.announced or _is_answer(body))
         best = found[cut.number - 1]
-        if not best or clear or (body and not best.clear):
+        earlier = settled.get(cut.number)
+        replaces = clear and (not earlier or _revises(text, earlier, cut, body))
+        if not best or replaces or (body and not best.clear):
             best = Section(body, clear)
+            if clear and (cut.announced or cut.block or is_value(body) or has_marker(body)):
+                settled[cut.number] = cut
         # A row of a table, or a bare line, is open if the text stops with it.
         last_row = cut.given and text.endswith(cut.given) and not (after and after.number)
         found[cut.number - 1] = best._replace(open=after is None or bool(last_row))
     return found
 
 
+def _revises(text: str, earlier: _Cut, cut: _Cut, body: str) -> bool:
+    """Whether a later mention gives an answer anew. A note on the earlier one does not."""
+    if cut.announced or cut.block > earlier.block or is_value(body) or has_marker(body):
+        return True
+    if _CORRECTS.search(text[cut.start : cut.end] + body[:200]):
+        return True
+    # What leads in to it may say so: "Oops, I misread."
+    lead_in = text[max(earlier.end, cut.start - 200) : cut.start].strip().rpartition("\n")[2]
+    return bool(_RETRACTS.search(lead_in)) or (not earlier.announced and _ends_in_bold(body))
+
+
 def _is_answer(body: str) -> bool:
     if is_terse(body) or has_marker(body) or _CORRECTS.search(body[:200]):
         return True
+    return _ends_in_bold(body)
+
+
+def _ends_in_bold(body: str) -> bool:
     bold = last_bold(body)
     return bold is not None and bold.end() >= len(body) - 20
 
 
 def _cuts(text: str, size: int) -> list[_Cut]:
     structures = blocks(text, size)
-    marks = list(scan(_without(text, structures)))
+    marks = counted_off(text, list(scan(_without(text, structures))), size)
     named, lists = _gather(text, marks, size)
     cuts = [_Cut(*label[:3], announced=label.style == "mention") for label in named]
     # Whatever numbers itself before the last problem is reached belongs to some working.
@@ -105,7 +139,9 @@ def _cuts(text: str, size: int) -> list[_Cut]:
     for start, end, answers in structures:
         cuts += [_Cut(start, start, key, True, given=answer) for key, answer in answers.items()]
         cuts.append(_Cut(start, end))
-    return sorted(cuts, key=lambda cut: cut[:2])
+    headers = [mark.start for mark in marks if isinstance(mark, Header)]
+    cuts.sort(key=lambda cut: cut[:2])
+    return [cut._replace(block=bisect(headers, cut.start)) for cut in cuts]
 
 
 def _without(text: str, structures: list[Block]) -> str:
@@ -129,6 +165,8 @@ def _gather(text: str, marks: list[Label | Header], size: int) -> tuple[list[Lab
         if isinstance(mark, Header):
             header = mark
         elif mark.style in ("named", "mention"):
+            if mark.ordinal and mark.number > size:
+                continue
             if not (mark.in_prose and (mark.number in seen or nest or mark.number > size)):
                 named.append(mark)
                 seen.add(mark.number)
@@ -190,10 +228,15 @@ def _list_cuts(text: str, listed: _List, size: int, closing: int) -> list[_Cut]:
         return []
     one_liners = bool(items) and all(is_terse(item) for item in items)
     cuts = [_Cut(*header[:2])] if header and header.weak else []
+    seen: set[int] = set()
     for before, label in zip([None, *labels], labels, strict=False):
         # A number past the last problem is an answer ("42.") unless the list counts up to it.
         if label.number <= size or (before and label.number == before.number + 1):
-            cuts.append(_Cut(*label[:3], announced, one_liners))
+            # A header announces one answer for each label; what repeats a label may be a note.
+            cuts.append(
+                _Cut(*label[:3], announced and label.number not in seen, one_liners or announced)
+            )
+            seen.add(label.number)
     return cuts
 
 
@@ -211,7 +254,9 @@ def _holds_answers(text: str, listed: _List, items: list[str], size: int, closin
     bare = all(is_bare(item) or not item for item in items)
     if size == 1:
         lone = numbers == [1] and bool(last) and "-" not in first.style and last[0] not in "+=/^"
-        return lone or (numbers[0] == 1 and len(numbers) > 1 and bare and ends)
+        value, _, after = items[0].partition("\n")
+        annotated = is_value(value) and bool(_SIGN_OFF.match(after))
+        return lone or (numbers[0] == 1 and len(numbers) > 1 and (annotated or (bare and ends)))
     if not inside:
         return True
     working = text[inside.end : first.start].strip()[-5000:]

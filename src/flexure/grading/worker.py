@@ -26,7 +26,7 @@ class Worker:
         self._known: dict[tuple[Question, str, str], bool | None] = {}
 
     async def decide(self, question: Question, reference: str, answer: str) -> bool | None:
-        """None where the time or the memory ran out, or the expressions could not be read."""
+        """None where the time or the memory ran out, or the reference could not be read."""
         request = (question, reference, answer)
         if request not in self._known:
             async with self._turn:
