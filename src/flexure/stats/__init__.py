@@ -1,6 +1,8 @@
 """Estimates, intervals and verdicts. No I/O; numpy and scipy load on first use."""
 
 from flexure.stats.means import Mean, Pair, Score, mean_score, paired_change
+from flexure.stats.power_law import means_from_totals, power_law_slope
+from flexure.stats.stability import Passes, Stability, corrected_correlation
 from flexure.stats.verdicts import ALPHA, Judgement, Verdict, holm, judge_changes
 
 __all__ = [
@@ -8,10 +10,15 @@ __all__ = [
     "Judgement",
     "Mean",
     "Pair",
+    "Passes",
     "Score",
+    "Stability",
     "Verdict",
+    "corrected_correlation",
     "holm",
     "judge_changes",
     "mean_score",
+    "means_from_totals",
     "paired_change",
+    "power_law_slope",
 ]
