@@ -32,7 +32,9 @@ def demo(
     fresh
         Ask anew. The stored replies are kept.
     """
-    options = AuditOptions(probes="uppercase,typos,distractor,compose", sizes="3,6", limit=limit)
+    options = AuditOptions(
+        probes="uppercase,typos,distractor,compose", sizes="3,6", screen=0, limit=limit
+    )
     run = RunOptions(
         template=BUNDLED / "template.json",
         # A model this small can ramble until its context is full.

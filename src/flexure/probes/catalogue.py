@@ -6,7 +6,7 @@ from typing import Any
 
 from flexure.core import InputError
 from flexure.core.functions import import_function
-from flexure.probes import compose, surface, templates
+from flexure.probes import budget_forcing, compose, surface, templates
 from flexure.probes.distractor import distractor
 from flexure.probes.perturbing import perturbing
 from flexure.probes.probe import Probe
@@ -19,6 +19,7 @@ PROBES = {
         perturbing("distractor", "natural", "Adds an irrelevant sentence.", distractor),
         templates.PROBE,
         compose.PROBE,
+        budget_forcing.PROBE,
     )
 }
 SUITES = {"quick": ["uppercase", "typos", "distractor", "templates", "compose"]}
@@ -30,7 +31,7 @@ def choose_probes(given: str | Iterable[str | Callable[..., Any]]) -> list[Probe
     for item in given.split(",") if isinstance(given, str) else given:
         if callable(item):
             name = getattr(item, "__name__", "custom").strip("<>")
-            while name in chosen or name in PROBES or name == "baseline":
+            while name in chosen or name in PROBES or name in ("baseline", "screen"):
                 name += "'"
             chosen[name] = _own(name, item)
         elif ":" in item and item.partition(":")[0] not in PROBES:
@@ -39,7 +40,15 @@ def choose_probes(given: str | Iterable[str | Callable[..., Any]]) -> list[Probe
             chosen |= {each: _built_in(each) for each in SUITES.get(name, [name])}
     if not chosen:
         raise InputError("--probes names no probe; `flexure probes` lists them")
-    return list(chosen.values())
+    # Budget forcing asks for the composed prompts too, and they belong to whoever asks first.
+    return sorted(chosen.values(), key=lambda probe: probe is budget_forcing.PROBE)
+
+
+def usual_screen(given: str | Iterable[str | Callable[..., Any]]) -> int:
+    """Screening triples the isolated calls, so it is for those who ask for the study by name."""
+    items = given.split(",") if isinstance(given, str) else given
+    names = {item.strip().lower() for item in items if isinstance(item, str)}
+    return 3 if names & {compose.PROBE.name, budget_forcing.PROBE.name} else 0
 
 
 def _own(name: str, perturbation: Callable[..., Any]) -> Probe:

@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 from flexure.probes import composition
+from flexure.probes.composition.design import composed
+from flexure.probes.evidence import SCREEN
 from flexure.probes.perturbing import EXAMPLE
 from flexure.probes.probe import Probe, Study
 from flexure.prompts import Template, rotated_groups
@@ -10,7 +12,7 @@ from flexure.runner import Trial, run_together
 
 
 async def ask_composed(study: Study, size: int) -> list[Trial]:
-    condition = f"compose:{size}"
+    condition = composed(size)
     if size > len(study.tasks):
         study.skip(condition, f"there are only {len(study.tasks)} tasks")
         return []
@@ -23,8 +25,24 @@ async def ask_composed(study: Study, size: int) -> list[Trial]:
     )
 
 
-async def run(study: Study) -> None:
-    await run_together(ask_composed(study, size) for size in study.options.size_list())
+async def ask_screen(study: Study) -> list[Trial]:
+    """Tasks that pass by luck fall back on a rerun, so these never serve as the baseline."""
+    attempts = study.options.screen or 0
+    if not attempts or min(study.options.size_list()) > len(study.tasks):
+        return []
+    return await study.ask(
+        [
+            study.session.prompt([task], SCREEN, f"{SCREEN}:{n}")
+            for task in study.tasks
+            for n in range(attempts)
+        ]
+    )
+
+
+async def run(study: Study) -> dict[int, list[Trial]]:
+    sizes = study.options.size_list()
+    *trials, _ = await run_together([*(ask_composed(study, k) for k in sizes), ask_screen(study)])
+    return dict(zip(sizes, trials, strict=True))
 
 
 def example() -> str:

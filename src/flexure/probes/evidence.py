@@ -18,6 +18,8 @@ from flexure.stats import Pair, Score
 from flexure.store import Store
 
 Measure = Literal["accuracy", "excess_disagreement"]
+# The condition, and the phase, of isolated attempts that select tasks and so are no baseline.
+SCREEN = "screen"
 
 
 class Scored(NamedTuple):
@@ -33,6 +35,8 @@ class Evidence:
     seed: int
     trials: dict[str, list[Trial]]
     scored: dict[str, list[Scored]]
+    # Scores that owe nothing to the other pass. Agreement is with the pass's screening attempts.
+    within_pass: dict[str, list[Scored]]
     reply: Callable[[str], Reply | None]
     messages: Callable[[str], tuple[Message, ...]]
 
@@ -74,6 +78,17 @@ def task_means(scored: Iterable[Scored]) -> dict[str, float]:
     return {task: fmean(each) for task, each in values.items()}
 
 
+def repeat_of(trial: Trial) -> int:
+    """The 2 of the sample label "probe:2", or of "probe:2/more"."""
+    number = trial.prompt.sample.partition(":")[2].partition("/")[0]
+    return int(number) if number.isdecimal() else 0
+
+
+def pass_of(trial: Trial) -> int:
+    """Even and odd repeats make two independent passes."""
+    return repeat_of(trial) % 2
+
+
 async def gather_evidence(
     tasks: Sequence[Task],
     trials: Iterable[Trial],
@@ -87,15 +102,21 @@ async def gather_evidence(
     for trial in trials:
         by_condition[trial.prompt.condition].append(trial)
     isolated = defaultdict(list)
-    for trial in by_condition["baseline"]:
+    for trial in (*by_condition["baseline"], *by_condition.get(SCREEN, ())):
         for outcome in filter(_is_observed, trial.outcomes):
-            isolated[outcome.task_id].append(outcome)
+            isolated[trial.prompt.phase, outcome.task_id].append((pass_of(trial), outcome))
 
-    async def score(trial: Trial, outcome: Outcome) -> float | None:
+    async def score(trial: Trial, outcome: Outcome, own_pass: bool) -> float | None:
         # A probe's own tasks have references, whatever the user's have.
         if measure == "accuracy" or outcome.task_id not in by_id:
             return float(outcome.status == "correct") if outcome.status in SCORED else None
-        others = [each for each in isolated[outcome.task_id] if each is not outcome]
+        # Screening attempts are set against each other, so that the baseline has no say in them.
+        against = SCREEN if own_pass or trial.prompt.phase == SCREEN else "baseline"
+        others = [
+            each
+            for half, each in isolated[against, outcome.task_id]
+            if each is not outcome and (not own_pass or half == pass_of(trial))
+        ]
         if not others or not _is_observed(outcome):
             return None
         task = by_id[outcome.task_id]
@@ -104,21 +125,25 @@ async def gather_evidence(
         )
         return fmean([await agree(grading, task, answer, other.extracted) for other in others])
 
-    scored = {
-        condition: [
-            Scored(outcome, value, trial)
-            for trial in group
-            for outcome in trial.outcomes
-            if (value := await score(trial, outcome)) is not None
-        ]
-        for condition, group in by_condition.items()
-    }
+    async def score_all(own_pass: bool) -> dict[str, list[Scored]]:
+        return {
+            condition: [
+                Scored(outcome, value, trial)
+                for trial in group
+                for outcome in trial.outcomes
+                if (value := await score(trial, outcome, own_pass)) is not None
+            ]
+            for condition, group in by_condition.items()
+        }
+
+    scored = await score_all(own_pass=False)
     return Evidence(
         tasks=by_id,
         measure=measure,
         seed=seed,
         trials=dict(by_condition),
         scored=scored,
+        within_pass=scored if measure == "accuracy" else await score_all(own_pass=True),
         reply=store.get,
         messages=store.messages,
     )

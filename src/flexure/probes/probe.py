@@ -29,13 +29,18 @@ class ProbeOptions:
         How many times each task is asked under each condition.
     sizes
         How many tasks share a prompt, separated by commas.
+    screen
+        Isolated attempts that pick out the reliably solved tasks: 3 where --probes names compose
+        or budget-forcing, and otherwise 0.
     """
 
     samples: int = 1
     sizes: str = "3,6,10,20"
+    screen: int | None = None
 
     def __post_init__(self) -> None:
         require_at_least(1, samples=self.samples)
+        require_at_least(0, screen=self.screen)
         self.size_list()
 
     def size_list(self) -> list[int]:

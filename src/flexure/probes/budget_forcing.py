@@ -1,0 +1,138 @@
+"""Each task alone, with its thinking capped at what it got in company (arXiv:2610.27190).
+
+If the cap costs as much as the company did, too little thinking is enough to explain the drop.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+from flexure.core import Reply, Task
+from flexure.probes import compose
+from flexure.probes.composition.design import composed, sizes_of
+from flexure.probes.composition.tokens import basis_of, length_of
+from flexure.probes.composition.traces import raw_trace, share_out
+from flexure.probes.evidence import Evidence, Scored, repeat_of, task_means
+from flexure.probes.perturbing import EXAMPLE
+from flexure.probes.probe import Probe, Study
+from flexure.runner import Trial, run_together
+from flexure.runner.tally import CHARACTERS_PER_TOKEN
+from flexure.stats import Pair, paired_change
+
+NAME = "budget-forcing"
+
+
+async def run(study: Study) -> None:
+    model = study.session.runner.model
+    if (least := model.least_thinking_budget) is None:
+        study.skip(NAME, f"{model.name} offers no way to cap its thinking")
+        return
+    by_size = await compose.run(study)
+    await run_together(_force(study, size, trials, least) for size, trials in by_size.items())
+
+
+async def _force(study: Study, size: int, trials: Sequence[Trial], least: int) -> None:
+    session, condition = study.session, f"{NAME}:{size}"
+    budgets = [
+        (task, repeat_of(trial), budget)
+        for trial in trials
+        for task, budget in _budgets(study, trial, least)
+    ]
+    # Raising a budget to the endpoint's floor would hand back the thinking that is in question.
+    prompts = [
+        replace(
+            # The size is in the label, so that two sizes with equal budgets share no reply.
+            session.prompt([task], condition, f"probe:{repeat}/{size}"),
+            settings=replace(session.settings, thinking_budget=budget),
+        )
+        for task, repeat, budget in budgets
+        if budget >= least
+    ]
+    if prompts:
+        await study.ask(prompts)
+    elif any(budget for _, _, budget in budgets):
+        study.skip(condition, f"every task got less than the endpoint's least cap, {least} tokens")
+    elif any(trial.usage for trial in trials):
+        study.skip(condition, "the composed replies report no thinking tokens")
+    elif trials:
+        study.skip(condition, "no composed prompt was answered")
+
+
+def _budgets(study: Study, trial: Trial, least: int) -> Iterator[tuple[Task, int]]:
+    """A task's own share of the thinking where the trace tells it, and else an equal share."""
+    runner, slots = study.session.runner, trial.prompt.slots
+    reply = None if trial.failure else runner.store.get(trial.key)
+    if reply:
+        total = _thinking_tokens(reply)
+    elif runner.dry_run:
+        total = least * len(slots)  # Any budget will do for counting the calls.
+    else:
+        return
+    trace = raw_trace(reply)
+    shares = share_out(trace, len(slots)) if trace else None
+    for index, task in enumerate(slots):
+        if index not in trial.prompt.unscored:
+            share = shares.slots[index] if shares else None
+            yield task, round(total * (share or 1 / len(slots)))
+
+
+def _thinking_tokens(reply: Reply) -> int:
+    if reply.usage.reasoning is not None:
+        return reply.usage.reasoning
+    if not reply.reasoning and not reply.reasoning_is_summary:
+        return 0
+    return max(0, (reply.usage.output or 0) - len(reply.text) // CHARACTERS_PER_TOKEN)
+
+
+def analyse(evidence: Evidence) -> dict[str, Any] | None:
+    rows = [row for size in sizes_of(evidence) if (row := _compare(evidence, size))]
+    return {"basis": basis_of(evidence), "sizes": rows} if rows else None
+
+
+def _compare(evidence: Evidence, size: int) -> dict[str, Any] | None:
+    """The three ways of asking, on just the tasks and repeats that were scored in all of them."""
+
+    def by_attempt(condition: str) -> dict[tuple[str, int], Scored]:
+        return {(one.outcome.task_id, repeat_of(one.trial)): one for one in evidence.of(condition)}
+
+    in_company, capped = by_attempt(composed(size)), by_attempt(f"{NAME}:{size}")
+    common = [key for key in capped if key in in_company and key[0] in evidence.baseline]
+    if not common:
+        return None
+    together, forced = ([side[key] for key in common] for side in (in_company, capped))
+    before = task_means(forced)
+    alone = [each for each in evidence.of("baseline") if each.outcome.task_id in before]
+    gap = paired_change(
+        [Pair(one.task_id, one.key, before[one.task_id], value) for one, value, _ in together]
+    )
+    ways = {"alone": alone, "capped": forced, "composed": together}
+    return {
+        "size": size,
+        "tasks": len(before),
+        "scores": {way: fmean(task_means(scored).values()) for way, scored in ways.items()},
+        "tokens": {way: _tokens_per_task(evidence, scored) for way, scored in ways.items()},
+        "composed_minus_capped": gap.value,
+        "interval": gap.interval(),
+    }
+
+
+def _tokens_per_task(evidence: Evidence, scored: Sequence[Scored]) -> float | None:
+    basis = basis_of(evidence)
+    lengths = [
+        length / each.outcome.size
+        for each in scored
+        if (length := length_of(each.trial, basis)) is not None
+    ]
+    return fmean(lengths) if lengths else None
+
+
+PROBE = Probe(
+    name=NAME,
+    group="context",
+    description="Asks each task alone, with thinking capped at what it got at each of --sizes.",
+    run=run,
+    example=lambda: f"{EXAMPLE.question}\n(sent with a thinking budget of, say, 140 tokens)",
+    section="budget_forcing",
+    analyse=analyse,
+)
