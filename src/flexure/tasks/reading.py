@@ -14,6 +14,7 @@ from flexure.tasks.files import read_file
 from flexure.tasks.layout import Layout, find_layout
 from flexure.tasks.memory import read_memory
 from flexure.tasks.options import ReadOptions
+from flexure.tasks.sources import SOURCES, read_named
 from flexure.tasks.survey import Survey
 from flexure.tasks.table import HEAD_ROWS, Row, Table
 
@@ -60,13 +61,16 @@ def read_tasks(
     options: ReadOptions = _DETECT,
     notify: Notify = silent,
 ) -> TaskSet:
-    """Reads a file, a data frame, a dataset, or an iterable of mappings, questions or tasks.
+    """Reads a file, a named source, a frame, a dataset, or any mappings, questions or tasks.
 
     Every row is checked before this returns; what was detected is told to `notify`.
     """
     if isinstance(source, str | os.PathLike):
         path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's own raises on ~nobody)
-        name, table = path.stem, read_file(path, options)
+        if (name := str(path).lower()) in SOURCES and not path.is_file():
+            table = read_named(name, notify)
+        else:
+            name, table = path.stem, read_file(path, options)
     else:
         name, table = "tasks", read_memory(source)
     head = [row for _, row in islice(table.records(), HEAD_ROWS)]
