@@ -1,5 +1,6 @@
 """Estimates, intervals and verdicts. No I/O; numpy and scipy load on first use."""
 
+from flexure.stats.decay import fit_decay
 from flexure.stats.means import Mean, Pair, Score, mean_score, paired_change
 from flexure.stats.power_law import means_from_totals, power_law_slope
 from flexure.stats.stability import Passes, Stability, corrected_correlation
@@ -15,6 +16,7 @@ __all__ = [
     "Stability",
     "Verdict",
     "corrected_correlation",
+    "fit_decay",
     "holm",
     "judge_changes",
     "mean_score",
