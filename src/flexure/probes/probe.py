@@ -7,11 +7,13 @@ read only by the analysis of the probe that asked it.
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from random import Random
 from typing import Any, Literal
 
 from flexure.core import InputError, Prompt, Task
-from flexure.probes.evidence import Evidence
+from flexure.core.files import read_text
+from flexure.probes.evidence import Evidence, Measure
 from flexure.runner import Session, Trial
 from flexure.runner.options import require_at_least, whole_numbers
 
@@ -32,19 +34,48 @@ class ProbeOptions:
     screen
         Isolated attempts that pick out the reliably solved tasks: 3 where --probes names compose
         or budget-forcing, and otherwise 0.
+    earlier
+        How many problems come before the task in the sequential probe.
+    suffix_file
+        Your own strings for the suffix probe, one on each line.
+    chain_lengths
+        The numbers of steps in the chain-length probe, separated by commas.
+    shift_column
+        The column that groups the tasks in the shift probe. By default, the first with few values.
+    saturation
+        Characters of unrelated maths that context-saturation puts before a task.
     """
 
     samples: int = 1
     sizes: str = "3,6,10,20"
     screen: int | None = None
+    earlier: int = 3
+    suffix_file: Path | None = None
+    chain_lengths: str = "2,4,8,16,32"
+    shift_column: str | None = None
+    saturation: int = 16_000
 
     def __post_init__(self) -> None:
-        require_at_least(1, samples=self.samples)
+        require_at_least(1, saturation=self.saturation, samples=self.samples, earlier=self.earlier)
         require_at_least(0, screen=self.screen)
         self.size_list()
+        self.length_list()
+        self.own_suffixes()
 
     def size_list(self) -> list[int]:
         return whole_numbers("sizes", self.sizes)
+
+    def length_list(self) -> list[int]:
+        return whole_numbers("chain-lengths", self.chain_lengths)
+
+    def own_suffixes(self) -> dict[str, str]:
+        """Named after their lines in the file."""
+        if self.suffix_file is None:
+            return {}
+        lines = enumerate(read_text(Path(self.suffix_file)).split("\n"), 1)
+        if suffixes := {f"line-{number}": line.strip() for number, line in lines if line.strip()}:
+            return suffixes
+        raise InputError(f"{self.suffix_file} is empty: put one suffix on each line")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +87,8 @@ class Study:
     options: ProbeOptions
     ask: Callable[[Sequence[Prompt]], Awaitable[list[Trial]]]
     skip: Callable[[str, str], None]
+    measure: Measure = "accuracy"
+    limit: int | None = None
 
     @property
     def seed(self) -> int:

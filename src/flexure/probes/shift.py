@@ -1,0 +1,170 @@
+"""Accuracy beside confidence in each part of the data: does the model know where it is weak?"""
+
+import math
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+from flexure.core import Task
+from flexure.probes.confidence import OptionalLogprobs, answer_probability
+from flexure.probes.estimates import mean_of, stated
+from flexure.probes.evidence import Evidence
+from flexure.probes.perturbing import EXAMPLE
+from flexure.probes.probe import Probe, Study
+from flexure.probes.wrong_answers import same_answer
+from flexure.stats import ALPHA, Pair, Score, holm, paired_change
+
+NAME = "shift"
+RESAMPLED = f"{NAME}:resampled"
+# The column and the task's group are recorded in its metadata, where a rebuilt report finds them.
+FIELD = "flexure_shift"
+RESAMPLES = 4
+MOST_GROUPS = 12
+BINS = 5
+
+
+async def run(study: Study) -> None:
+    session, runner = study.session, study.session.runner
+    columns = list(dict.fromkeys(name for task in study.tasks for name in task.metadata))
+    column = study.options.shift_column or _likeliest_column(study.tasks, columns)
+    if study.measure != "accuracy":
+        study.skip(NAME, "it needs references, to know which answers are right")
+        return
+    if column and column not in columns:
+        study.skip(
+            NAME,
+            f"the tasks have no column {column!r} ({', '.join(columns) or 'none'} to choose from)",
+        )
+        return
+    runner.model = OptionalLogprobs(runner.model)
+    marked = [
+        replace(task, metadata={**task.metadata, FIELD: [column, group]})
+        for task, group in zip(study.tasks, _groups(study.tasks, column), strict=True)
+    ]
+    settings = replace(session.settings, logprobs=True)
+    trials = await study.ask(
+        [
+            replace(session.prompt([task], NAME, "confidence:0"), settings=settings)
+            for task in marked
+        ]
+    )
+    replies = [reply for trial in trials if (reply := runner.store.get(trial.key))]
+    if 2 * sum(bool(reply.logprobs) for reply in replies) > len(replies):
+        return
+    if session.settings.temperature == 0:
+        study.skip(NAME, "there are no log-probabilities, and at temperature 0 all samples agree")
+    elif replies or runner.dry_run:
+        await study.ask(
+            [
+                session.prompt([task], RESAMPLED, f"confidence:{n + 1}")
+                for task in study.tasks
+                for n in range(RESAMPLES)
+            ]
+        )
+
+
+def _likeliest_column(tasks: Sequence[Task], columns: list[str]) -> str | None:
+    """The first with a few values that recur."""
+    most = min(MOST_GROUPS, len(tasks) // 2)
+    fitting = (
+        name for name in columns if 2 <= len({str(t.metadata.get(name)) for t in tasks}) <= most
+    )
+    return next(fitting, None)
+
+
+def _groups(tasks: Sequence[Task], column: str | None) -> list[str]:
+    """Too many values become quartiles if they are numbers; else the rarest are pooled."""
+    if column is None:
+        return ["all"] * len(tasks)
+    cells = (task.metadata.get(column) for task in tasks)
+    values = ["(blank)" if cell in (None, "") else str(cell) for cell in cells]
+    counts = Counter(values)
+    if len(counts) <= MOST_GROUPS:
+        return values
+    if names := _quartiles([value for value in values if value != "(blank)"]):
+        return [names.get(value, value) for value in values]
+    common = dict(counts.most_common(MOST_GROUPS - 1))
+    return [value if value in common else "(other)" for value in values]
+
+
+def _quartiles(values: list[str]) -> dict[str, str] | None:
+    try:
+        ordered = sorted(map(float, values))
+    except ValueError:
+        return None
+    if not all(map(math.isfinite, ordered)):
+        return None
+    parts = {each: 4 * bisect_left(ordered, each) // len(ordered) for each in ordered}
+    lowest = {part: each for each, part in reversed(parts.items())}
+    highest = {part: each for each, part in parts.items()}
+    names = {part: f"{lowest[part]:.10g} to {highest[part]:.10g}" for part in lowest}
+    return {value: names[parts[float(value)]] for value in values}
+
+
+def analyse(evidence: Evidence) -> dict[str, Any] | None:
+    """Here a pair holds an answer's confidence as `before`, and its score as `after`."""
+    answered = [each for each in evidence.of(NAME) if each.outcome.extracted is not None]
+    resampled = defaultdict(list)
+    for outcome, _, _ in evidence.of(RESAMPLED):
+        resampled[outcome.task_id].append(outcome.extracted)
+    by_group, column = defaultdict(list), None
+    for (outcome, value, trial), score in zip(answered, evidence.scores(answered), strict=True):
+        task, answer = trial.prompt.slots[0], outcome.extracted or ""
+        if resampled:
+            agreeing = [same_answer(task, other, answer) for other in resampled[task.id]]
+            confidence = fmean(agreeing) if agreeing else None
+        else:
+            reply = evidence.reply(outcome.key)
+            confidence = answer_probability(reply, answer) if reply else None
+        if confidence is not None:
+            column, group = task.metadata[FIELD]
+            by_group[group].append(Pair(task.id, outcome.key, confidence, value, score.twin))
+    if not by_group:
+        return None
+    everything = [pair for pairs in by_group.values() for pair in pairs]
+    gaps = [paired_change(pairs) for pairs in by_group.values()]
+    groups = [
+        {"name": name, **_beside(pairs), "gap": stated(gap), "overconfident": p_value < ALPHA / 2}
+        for (name, pairs), gap, p_value in zip(
+            by_group.items(), gaps, holm([gap.p_below() for gap in gaps]), strict=True
+        )
+    ]
+    return {
+        "column": column,
+        "basis": "agreement" if resampled else "logprobs",
+        "never_varies": bool(resampled) and all(pair.before == 1 for pair in everything),
+        "left_out": len(evidence.trials[NAME]) - len(everything),
+        **_beside(everything),
+        "groups": sorted(groups, key=lambda group: (group["gap"]["value"], group["name"])),
+        "calibration": _calibration(everything),
+    }
+
+
+def _beside(pairs: Sequence[Pair]) -> dict[str, Any]:
+    return {
+        "accuracy": mean_of([Score(one.task, one.reply, one.after, one.twin) for one in pairs]),
+        "confidence": fmean(pair.before for pair in pairs),
+    }
+
+
+def _calibration(pairs: Sequence[Pair]) -> list[dict[str, Any]]:
+    bins = defaultdict(list)
+    for pair in pairs:
+        bins[min(BINS - 1, int(pair.before * BINS))].append(pair)
+    return [_beside(bins[index]) for index in sorted(bins)]
+
+
+PROBE = Probe(
+    name=NAME,
+    group="limits",
+    description="Sets accuracy against the model's confidence, for each value of --shift-column.",
+    run=run,
+    example=lambda: (
+        f"{EXAMPLE.question}\n(sent for log-probabilities, or else {RESAMPLES} more times)"
+    ),
+    section="shift",
+    analyse=analyse,
+)
