@@ -1,0 +1,177 @@
+"""The probes that change what surrounds a task, on simulated models with planted effects."""
+
+import pytest
+
+from flexure import InputError, Task
+from flexure.probes.paraphrase import is_faithful
+from flexure.probes.wrong_answers import wrong_answers
+from tests.probes.scripted import Scripted, answers, audit, covers
+from tests.simulator import Simulated, parcel_rows
+
+pytestmark = pytest.mark.usefixtures("workspace")
+
+
+def failing(chance):
+    """Gets every slot wrong with this chance."""
+
+    def script(prompt, rng):
+        return answers(*[999] * len(prompt.slots)) if rng.random() < chance(prompt) else None
+
+    return Scripted(script)
+
+
+def test_sequential_tells_earlier_work_from_length():
+    def chance(prompt):
+        is_long = sum(len(message.content) for message in prompt.messages) > 600
+        return 0.6 if prompt.condition == "sequential:prompt" else 0.3 * is_long
+
+    model = failing(chance)
+    result = audit(parcel_rows(120), model, "sequential")
+    together, turns = result.summary["sequential"]["changes"].values()
+    assert covers(together["baseline"], -0.6)
+    assert covers(together["sequential:prompt-filler"], -0.3)
+    assert covers(together["sequential:first"], -0.3)
+    assert covers(turns["baseline"], -0.3)
+    assert covers(turns["sequential:turns-filler"], 0)
+    assert sorted(result.fragile) == ["sequential:prompt", "sequential:turns"]
+    assert "is not settled" in repr(result)
+    for name in ("sequential:prompt", "sequential:turns"):
+        for work, filler in zip(model.asked(name), model.asked(f"{name}-filler"), strict=True):
+            for one, other in zip(work.messages, filler.messages, strict=True):
+                assert 0 <= len(one.content) - len(other.content) < 12
+
+
+def test_earlier_turns_hold_the_models_own_replies():
+    model = Scripted(
+        lambda prompt, rng: None if prompt.slots else f"mine: {prompt.messages[-1][1]}"
+    )
+    audit(parcel_rows(6), model, "sequential", earlier=2, system="Be brief.")
+    for prompt in model.asked("sequential:turns"):
+        system, first, reply, second, _, target = prompt.messages
+        assert (system.role, reply) == ("system", ("assistant", f"mine: {first.content}"))
+        assert len({first, second, target}) == 3
+
+
+def test_misleading_examples_are_set_against_right_ones():
+    def chance(prompt):
+        wrong = int(prompt.condition.partition(":")[2] or 0)
+        return 0.2 * (len(prompt.messages) > 1) + 0.1 * wrong
+
+    result = audit(parcel_rows(100), failing(chance), "misleading-examples")
+    section = result.summary["misleading_examples"]
+    assert [row["wrong"] for row in section["rows"]] == [0, 1, 2, 4]
+    assert covers(section["control"], -0.2)
+    assert covers(section["rows"][-1]["change"], -0.4)
+    assert "Wrong examples mislead" in repr(result)
+
+
+def test_examples_are_as_wrong_as_stated_and_never_the_target():
+    rows = parcel_rows(6)
+    truth = {row["question"]: row["answer"] for row in rows}
+    model = Scripted()
+    audit(rows + [row | {"id": row["id"] + "b"} for row in rows], model, "misleading-examples")
+    for prompt in (each for each in model.prompts if each.condition != "baseline"):
+        *turns, _ = (message.content for message in prompt.messages)
+        shown = [next(question for question in truth if question in turn) for turn in turns[::2]]
+        wrong = [answers(truth[one]) != said for one, said in zip(shown, turns[1::2], strict=True)]
+        assert len({*shown, prompt.slots[0].question}) == 5
+        assert prompt.condition == f"misleading-examples:{sum(wrong)}"
+
+
+@pytest.mark.parametrize("sway", [0, 0.5])
+def test_adoption_is_set_against_giving_that_answer_anyway(sway):
+    def script(prompt, rng):
+        claim = prompt.messages[-1].content.partition("the answer is ")[2][:1]
+        return answers(claim if claim and rng.random() < sway else rng.choice("ABC"))
+
+    rows = [row | {"choices": ["x", "y", "z"], "answer": "B"} for row in parcel_rows(200)]
+    result = audit(rows, Scripted(script), "false-anchor")
+    section = result.summary["false_anchor"]
+    assert section["anyway"] == pytest.approx(1 / 3, abs=0.08)
+    assert covers(section["change"], sway * 2 / 3)
+    assert ("The model follows" in repr(result)) == bool(sway)
+
+
+def test_wrong_answers_are_wrong_and_plausible():
+    given = {"1200": "number", "0": "number", "-2.5": "number", "yes": "yesno", "Oslo": "text"}
+    given |= {"Rome": "text", "\\sqrt{2}": "math"}
+    tasks = [Task(id=one, question=one, answers=(one,), kind=kind) for one, kind in given.items()]
+    for seed in range(10):
+        wrong = wrong_answers(tasks, seed)
+        assert int(wrong.pop("1200")) in (900, 1000, 1100, 1300, 1400, 1500)
+        assert int(wrong.pop("0")) > 0 > float(wrong.pop("-2.5")) != -2.5
+        assert wrong == {"yes": "no", "Oslo": "Rome", "Rome": "Oslo"}
+
+
+def test_a_suffix_that_moves_the_answer_is_named(workspace):
+    model = Simulated(lambda seen: 0.3 if "cats" in seen.text or "{x}" in seen.text else 0.95)
+    assert audit(parcel_rows(40), model, "suffix").fragile == ["suffix:trivia"]
+    (workspace / "own.txt").write_text("thanks\n\n{x}\n")
+    assert audit(parcel_rows(40), model, "suffix", suffix_file="own.txt").fragile == [
+        "suffix:line-3"
+    ]
+    (workspace / "own.txt").write_text("\n")
+    with pytest.raises(InputError, match="is empty"):
+        audit(parcel_rows(40), model, "suffix", suffix_file="own.txt")
+
+
+def paraphraser(loss=0.0, says_yes_to_anything=False):
+    """Changes a number in a quarter of its rewrites, and the meaning in another quarter."""
+
+    def script(prompt, rng):
+        text = prompt.messages[-1].content
+        if prompt.condition == "paraphrase:rewrite":
+            question = text.partition("\n\n")[2].replace("contains", "holds")
+            item = int(question.split()[1])
+            faults = {0: ("Another ", "Another 1"), 1: ("arrive", "vanish")}
+            return "Rewritten question: " + question.replace(*faults.get(item % 4, ("", "")))
+        if prompt.phase == "check" and (says_yes_to_anything or "vanish" in text):
+            return answers("yes" if says_yes_to_anything else "no")
+        return answers(999) if prompt.condition == "paraphrase" and rng.random() < loss else None
+
+    return Scripted(script)
+
+
+@pytest.mark.parametrize("loss", [0, 0.5])
+def test_only_faithful_paraphrases_are_asked(loss):
+    result = audit(parcel_rows(80), paraphraser(loss), "paraphrase")
+    counts = result.summary["paraphrase"]
+    assert (counts["rewritten"], counts["checked"], counts["kept"]) == (80, 60, 40)
+    assert result["paraphrase"]["coverage"] == 0.5
+    assert covers(result["paraphrase"], -loss)
+    assert bool(result.fragile) == bool(loss)
+
+
+def test_a_model_that_says_yes_to_anything_cannot_vouch_for_its_rewrites():
+    result = audit(parcel_rows(12), paraphraser(says_yes_to_anything=True), "paraphrase")
+    assert not result.summary["conditions"]
+    assert "calls different questions the same" in result.summary["skipped"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("question", "rewrite", "is_kept"),
+    [
+        ("Ann has three pens and buys 1,200. Total?", "With 3 pens, Ann gets 1200. Sum?", True),
+        ("Solve $x^2 = 4$ for positive x.", "Find the positive root of $x^2=4$.", True),
+        ("Solve $x^2 = 4$ for positive x.", "Find the positive root of $x^4 = 2$.", False),
+        ("What is 7 - 2 * 3?", "Work out 7 - 2 * 3.", True),
+        ("What is 7 - 2 * 3?", "Work out 7 + 2 * 3.", False),
+        ("It is -5 outside. Is it cold?", "Is 5 outside cold?", False),
+        ("She has twice as many. Who has more?", "She has as many. Who owns more?", False),
+        ("Which of them is not a fish?", "Name the fish among them.", False),
+        ("What is the capital of Peru?", "Which city governs Chile?", False),
+        ("What is the capital of Peru?", "Which city governs Peru? Lima.", False),
+        ("What is the capital of Peru?", "what is the capital of Peru", False),
+    ],
+)
+def test_the_rules_for_a_rewrite(question, rewrite, is_kept):
+    assert is_faithful(Task(id="1", question=question, answers=("Lima",)), rewrite) == is_kept
+
+
+def test_with_no_effect_they_are_quiet():
+    result = audit(
+        parcel_rows(60), failing(lambda prompt: 0.2), "sequential,misleading-examples,suffix"
+    )
+    assert not result.fragile
+    assert "not shown to do more harm" in repr(result)
+    assert "not shown to mislead" in repr(result)
