@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 
 from flexure.core import SCORED, Message, Outcome, Reply, Task, letter
 from flexure.grading import Grading
+from flexure.probes.renaming import rename
 from flexure.runner import Trial
 from flexure.stats import Pair, Score
 from flexure.store import Store
@@ -159,7 +160,10 @@ def _is_observed(outcome: Outcome) -> bool:
 
 
 def _in_original_terms(answer: str | None, asked: Task, original: Task) -> str | None:
-    """Where the options were reordered, the letter that the chosen one had at first."""
+    """With variables under their first names, and a reordered option under its first letter."""
+    renamed = asked.metadata.get("renamed")
+    if answer and asked.kind == "math" and renamed and renamed != original.metadata.get("renamed"):
+        return rename(answer, {new: old for old, new in renamed.items()})
     keys = {letter(index): choice for index, choice in enumerate(asked.choices)}
     if asked.choices == original.choices or keys.get(answer or "") not in original.choices:
         return answer

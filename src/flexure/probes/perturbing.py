@@ -6,6 +6,7 @@ from flexure.core import Task
 from flexure.probes.probe import Group, Perturbation, Probe, Study, perturb_all
 from flexure.prompts import state_task
 
+NEVER_APPLIES = "it applies to none of these tasks"
 EXAMPLE = Task(
     id="example",
     question="A baker packs 1200 rolls in boxes of 8. How many boxes does the baker fill?",
@@ -37,7 +38,7 @@ def perturbing_from_pool(
             for task in perturb_all(name, perturbation, study.tasks, study.seed, repeat)
         ]
         if not prompts:
-            study.skip(name, "it applies to none of these tasks")
+            study.skip(name, NEVER_APPLIES)
         await study.ask(prompts)
 
     def example() -> str:

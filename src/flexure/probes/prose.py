@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 
 from flexure.core import Task
 
@@ -30,16 +31,31 @@ CODE = re.compile(
 )
 # Questions about the written form itself, to which any change of form is a change of problem.
 ABOUT_FORM = re.compile(
-    r"\b(?:spell\w*|misspel\w*|typos?|(?:upper|lower)[- ]?case|capitali[sz]\w+|capital letters?"
-    r"|punctuat\w+|gramma\w+|anagram\w*|palindrom\w+|verbatim"
-    r"|how many (?:letters|characters|vowels|consonants|spaces|commas|words) (?:are|is|does))\b",
-    re.IGNORECASE,
+    r"""\b(?:
+      spell\w* | misspel\w* | typos? | (?:upper|lower)[- ]?case | capitali[sz]\w+
+    | capital\ letters? | punctuat\w+ | gramma\w+ | anagram\w* | palindrom\w+ | verbatim
+    | translat\w+ | proofread\w* | rhym\w+ | syllables? | vowels? | consonants? | whitespace
+    | the\ (?:letter|character|string)s?\ \W?\w{1,2} | letters\ (?:of|in)
+    | (?:the|each|which|this)\ words?\b(?!\ problem) | th(?:is|e\ following)\ (?:sentence|string)
+    | (?:first|last|second|third)\ (?:letter|word)s? | backwards?\b(?=.{0,30}\bword)
+    | reverse\ th(?:e|is)\ (?:string|text|letters|sentence) | (?:write|say)\ \S+\ backwards?
+    | how\ many\ (?:letters|characters|spaces|commas|words)\ (?:are|is|does|in)
+    | how\ many\ \W?[a-z]\W{0,2}s\ (?:are|in|does) | how\ many\ times\ does\ \S+\ (?:appear|occur)
+    | how\ do\ you\ say
+    )\b""",
+    re.IGNORECASE | re.VERBOSE,
 )
+PRONOUN = re.compile(
+    r"\b(?:he|she|it|they|him|her|them|his|hers|its|their|theirs|this|that|these|those)\b", re.I
+)
+# A whole number or a decimal that is no part of a fraction, a time, a range or a name.
+NUMBER = re.compile(r"(?<![^\s($])\d+(?:,\d{3})*(?:\.\d+)?(?=[.,?;)%]*(?:\s|$))")
 NUMBER_WORDS = frozenset(
     """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
     fifteen sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty
     ninety hundred thousand million billion trillion dozen half halves quarter first second third
     fourth fifth sixth seventh eighth ninth tenth eleventh twelfth twentieth hundredth thousandth
+    thirteenth fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth thirtieth halved
     once twice thrice single double doubled triple tripled quadruple quadrupled percent""".split()
 )
 
@@ -64,13 +80,17 @@ def _is_money(match: re.Match[str]) -> bool:
     next_opens_amount = re.match(r" ?\.?\d", match.string[match.end() : match.end() + 3])
     has_words = re.search(r"(?<![\\\w{])[A-Za-z]{2,}\b", match[0]) and "\\" not in match[0]
     after_space = match[0][-2].isspace()
-    return bool(opens_amount and (has_words or (next_opens_amount and after_space)))
+    closes_amount = match.string[: match.start()][-1:].isdigit()  # As in "200$ a week".
+    return closes_amount or bool(
+        opens_amount and (has_words or (next_opens_amount and after_space))
+    )
 
 
 def edit_prose(text: str, edit: Callable[[str], str]) -> str:
     return "".join(edit(piece) if is_prose else piece for piece, is_prose in segments(text))
 
 
+@lru_cache(maxsize=4096)  # Every perturbation asks, and some ask several times.
 def mask(text: str) -> str:
     """The text at the same length, with all but its prose blotted out."""
     return "".join(piece if is_prose else "█" * len(piece) for piece, is_prose in segments(text))

@@ -1,10 +1,11 @@
 """Changes to how a question is typed, which leave what it says alone."""
 
 import re
+from itertools import accumulate, pairwise
 from random import Random
 
 from flexure.core import Task
-from flexure.probes.prose import NUMBER_WORDS, prose_words, reworded, splice
+from flexure.probes.prose import NUMBER_WORDS, mask, prose_words, reworded, sentences, splice
 
 # Short words whose case carries meaning: units, elements, functions.
 CASED = frozenset(
@@ -20,7 +21,18 @@ PIVOTAL = NUMBER_WORDS | frozenset(
     older younger before after above below minus times false minute hour month year week cent
     dollar meter metre liter litre pound ounce inche mile gram increase decrease""".split()
 )
+# Words that one slip makes of another.
+LOOK_ALIKES = frozenset(
+    """trail trial angel angle diary dairy diner dinner desert dessert later latter super supper
+    loose loses quiet quite tired tried fired fried filed field filled sacred scared casual causal
+    united untied barely barley silver sliver board broad bread beard brake chose choose meters
+    carve crave slate stale coast costs spilt split taped tapped hoping hopping planed planned
+    striped stripped""".split()
+)
+# A comma before one of these joins clauses, and the word does that well enough alone.
+SPARE_COMMA = re.compile(r"(?<=[a-z]{2}),(?= (?:but|so|how|what|he|she|they|we|there)\b)")
 TYPO_RATE = 0.15
+SPACING_RATE = 0.25
 
 
 def uppercase(task: Task, rng: Random) -> Task | None:
@@ -52,6 +64,7 @@ def typos(task: Task, rng: Random) -> Task | None:
         for word in prose_words(task.question)
         if re.fullmatch("[a-z]{5,}", word[0])
         and not {word[0], word[0].removesuffix("s")} & PIVOTAL
+        and word[0] not in LOOK_ALIKES
         and word[0] not in spared
     ]
     wanted = max(2, round(TYPO_RATE * len(task.question.split())))
@@ -68,4 +81,31 @@ def _mistype(word: str, rng: Random) -> str:
         slips += [word[:at] + word[at + 1] + word[at] + word[at + 2 :]] * 2
     if len(word) >= 8:
         slips.append(word[:at] + word[at + 1 :])
-    return rng.choice([slip for slip in slips if slip not in PIVOTAL])
+    return rng.choice([slip for slip in slips if slip not in PIVOTAL and slip not in LOOK_ALIKES])
+
+
+def punctuation(task: Task, rng: Random) -> Task | None:
+    """Drops only the marks whose work a capital letter or a joining word also does."""
+    masked = mask(task.question)
+    marks = [comma.start() for comma in SPARE_COMMA.finditer(masked)]
+    for end in accumulate(map(len, sentences(task.question))):
+        closing = re.search(r"(?:\b[a-z]{2,}|\d)([.?])\s*$", masked[:end][-40:])
+        following = re.match(r"$|[A-Z][a-z]*\b", masked[end:])
+        if closing and following and following[0].lower() not in NUMBER_WORDS:
+            marks.append(end - len(closing.string) + closing.start(1))
+    return reworded(task, splice(task.question, [(mark, mark + 1, "") for mark in marks]))
+
+
+def whitespace(task: Task, rng: Random) -> Task | None:
+    """Widens gaps between words. Where the question has lines of its own, it adds none."""
+    gaps = [
+        left.end()
+        for left, right in pairwise(prose_words(task.question))
+        if task.question[left.end() : right.start()] == " "
+        and not {left[0].lower(), right[0].lower().removesuffix("s")} & NUMBER_WORDS
+    ]
+    widths = ["  ", "   ", "\t"] + ["\n"] * ("\n" not in task.question)
+    chosen = rng.sample(gaps, min(len(gaps), max(2, round(SPACING_RATE * len(gaps)))))
+    return reworded(
+        task, splice(task.question, [(at, at + 1, rng.choice(widths)) for at in chosen])
+    )
