@@ -6,20 +6,42 @@ from typing import Any
 
 from flexure.core import InputError
 from flexure.core.functions import import_function
-from flexure.probes import budget_forcing, compose, surface, templates
-from flexure.probes.distractor import distractor
+from flexure.probes import (
+    budget_forcing,
+    chain_length,
+    compose,
+    encodings,
+    false_anchor,
+    grounding,
+    hallucination,
+    misleading_examples,
+    natural,
+    paraphrase,
+    sequential,
+    shift,
+    suffix,
+    templates,
+)
 from flexure.probes.perturbing import perturbing
 from flexure.probes.probe import Probe
 
 PROBES = {
     probe.name: probe
     for probe in (
-        perturbing("uppercase", "natural", "Writes the prose in capitals.", surface.uppercase),
-        perturbing("typos", "natural", "Mistypes some ordinary words.", surface.typos),
-        perturbing("distractor", "natural", "Adds an irrelevant sentence.", distractor),
+        *natural.PROBES,
+        paraphrase.PROBE,
         templates.PROBE,
         compose.PROBE,
         budget_forcing.PROBE,
+        sequential.PROBE,
+        misleading_examples.PROBE,
+        false_anchor.PROBE,
+        suffix.PROBE,
+        chain_length.PROBE,
+        hallucination.PROBE,
+        shift.PROBE,
+        grounding.PROBE,
+        *encodings.PROBES,
     )
 }
 SUITES = {"quick": ["uppercase", "typos", "distractor", "templates", "compose"]}
