@@ -13,7 +13,9 @@ from tests.simulator import Simulated, parcel_rows
 
 def conditions_of(model, rows, **options):
     with TemporaryDirectory() as folder:
-        return flexure.audit(rows, model, out=folder, quiet=True, **options).summary["conditions"]
+        return flexure.audit(rows, model, out=folder, quiet=True, screen=0, **options).summary[
+            "conditions"
+        ]
 
 
 def no_effect(seen):

@@ -89,10 +89,10 @@ class Simulated(Model):
         slots = [Seen(item, len(items), n, text, luck) for n, item in enumerate(items, 1)]
         answers = "ANSWERS:\n" + "\n".join(f"{s.position}. {self.answer(s)}" for s in slots)
         spent = [round(self.thinking(seen)) if self.thinking else 0 for seen in slots]
-        trace = "".join(f"Q{n:02d} " + "hmm " * (tokens - 1) for n, tokens in enumerate(spent, 1))
+        trace = (f"Q{n:02d} " + "hmm " * (tokens - 1) for n, tokens in enumerate(spent, 1))
         return Reply(
             text=answers,
-            reasoning=trace if self.thinking and self.shows_thinking else None,
+            reasoning="".join(trace) if self.thinking and self.shows_thinking else None,
             usage=Usage(
                 input=sum(map(len, contents)) // 4,
                 output=sum(spent) + 3 * len(slots),

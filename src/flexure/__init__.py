@@ -4,10 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from flexure.api import Audit, audit
+    from flexure.api import Answers, Audit, Plan, answer, audit, check_grounding, plan
     from flexure.core import FlexureError, InputError, Reply, Task, Usage
 
-__all__ = ["Audit", "FlexureError", "InputError", "Reply", "Task", "Usage", "audit"]
+__all__ = [
+    "Answers",
+    "Audit",
+    "FlexureError",
+    "InputError",
+    "Plan",
+    "Reply",
+    "Task",
+    "Usage",
+    "answer",
+    "audit",
+    "check_grounding",
+    "plan",
+]
 
 
 def __getattr__(name: str) -> Any:

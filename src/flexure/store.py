@@ -4,6 +4,7 @@ import hashlib
 import json
 import sqlite3
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,9 @@ MIGRATIONS = {
             PRIMARY KEY (key, generation)
         );
         CREATE TABLE failures (key TEXT PRIMARY KEY, cause TEXT NOT NULL, message TEXT NOT NULL);
+        CREATE TABLE settled (
+            key TEXT PRIMARY KEY, generation INTEGER NOT NULL, body TEXT NOT NULL
+        ) WITHOUT ROWID;
         CREATE TABLE documents (name TEXT PRIMARY KEY, body TEXT NOT NULL);
     """,
 }
@@ -80,6 +84,10 @@ class Store:
     def finish_afresh(self) -> None:
         self.save("generation", {"number": self._generation})
 
+    def has(self, key: str) -> bool:
+        query = "SELECT 1 FROM replies WHERE key = ? AND generation >= ?"
+        return self._db.execute(query, (key, self._oldest)).fetchone() is not None
+
     def get(self, key: str) -> Reply | None:
         row = self._db.execute(
             "SELECT text, reasoning, reasoning_is_summary, stop, served_model, logprobs,"
@@ -125,6 +133,19 @@ class Store:
         message = str(error).encode(errors="replace").decode()
         self._write("INSERT OR REPLACE INTO failures VALUES (?, ?, ?)", key, error.cause, message)
 
+    def settled(self, key: str) -> Any:
+        """What a bulk job has decided, such as a row's answer. It ages as replies do."""
+        query = "SELECT body FROM settled WHERE key = ? AND generation >= ?"
+        row = self._db.execute(query, (key, self._oldest)).fetchone()
+        return json.loads(row[0]) if row else None
+
+    def settle(self, bodies: Mapping[str, Any]) -> None:
+        """All in one statement, so that they are committed together."""
+        self._write(
+            "INSERT OR REPLACE INTO settled SELECT key, ?, value FROM json_each(?)",
+            *(self._generation, json.dumps(bodies)),
+        )
+
     def document(self, name: str, default: Any = None) -> Any:
         row = self._db.execute("SELECT body FROM documents WHERE name = ?", (name,)).fetchone()
         return json.loads(row[0]) if row else default
@@ -137,8 +158,11 @@ class Store:
     def save(self, name: str, body: Any) -> None:
         self._write("INSERT OR REPLACE INTO documents VALUES (?, ?)", name, json.dumps(body))
 
-    def forget(self, prefix: str) -> None:
-        self._write("DELETE FROM documents WHERE instr(name, ?) = 1", prefix)
+    def move(self, prefix: str, new_prefix: str) -> None:
+        """Renames documents, in place of any that start with the new prefix."""
+        self._write("DELETE FROM documents WHERE instr(name, ?) = 1", new_prefix)
+        renaming = "UPDATE documents SET name = ? || substr(name, ?) WHERE instr(name, ?) = 1"
+        self._write(renaming, new_prefix, len(prefix) + 1, prefix)
 
     def _write(self, statement: str, *values: Any) -> None:
         try:

@@ -1,5 +1,7 @@
 """The commands as Python functions. Their keyword arguments are the commands' flags."""
 
 from flexure.api.auditing import Audit, audit
+from flexure.api.batching import Answers, Plan, answer, plan
+from flexure.probes.quotes import check_grounding
 
-__all__ = ["Audit", "audit"]
+__all__ = ["Answers", "Audit", "Plan", "answer", "audit", "check_grounding", "plan"]

@@ -69,7 +69,7 @@ def audit(tasks: Any, model: AnyModel, *, quiet: bool = False, **options: Any) -
     what, run, read = split_options(options, AuditOptions, RunOptions, ReadOptions)
     source = read_tasks(tasks, read, notifier(quiet))
     findings = wait_for(lambda watch: run_audit(source, model, what, run, watch), quiet)
-    if not findings.estimate:
+    if findings.summary:
         write_findings(findings)
     raise_if_stopped(findings.stopped)
     return Audit(findings)

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 COMMANDS = {
     "demo": "Audit the embedded model on bundled tasks: no key, no server.",
     "audit": "Find the conditions under which a model gets worse on your tasks.",
+    "plan": "Measure which tasks survive batching, and write plan.json.",
+    "answer": "Answer every task, batching only those that survive it.",
     "report": "Rebuild an audit's summary and report, with no model call.",
     "tasks": "Print tasks as they are read, or as perturbed, as JSON Lines.",
     "grade": "Grade replies that were recorded elsewhere.",

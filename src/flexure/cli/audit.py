@@ -36,7 +36,8 @@ def audit(
     if findings.estimate:
         print_estimate(output, findings.estimate)
         return 0
-    show_findings(findings)
+    if findings.summary:
+        show_findings(findings)
     if findings.stopped:
         return stopped_status(findings.stopped)
     gate = findings.summary["gate"]

@@ -15,7 +15,10 @@ from flexure.tasks import ReadOptions
 Invocation = NewType("Invocation", str)
 
 TasksFile = Annotated[
-    Path, Parameter(help="A file of questions: CSV, TSV, JSON, JSON Lines, xlsx, text or Parquet.")
+    Path,
+    Parameter(
+        help="A file of questions (CSV, JSON Lines, xlsx and more), or a name such as gsm8k."
+    ),
 ]
 ModelName = Annotated[
     str,

@@ -4,8 +4,10 @@ import asyncio
 import inspect
 import os
 import re
+import traceback
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from flexure.core import CallError, Cause, FlexureError, InputError, Prompt, Reply
@@ -43,7 +45,9 @@ class FunctionModel(Model):
         except Exception as error:
             keys = [os.environ.get(each.key_variable, "") for each in PROVIDERS.values()]
             said = storable(hide(f"{type(error).__name__}: {error}", keys)).removesuffix(": ")
-            raise CallError(f"{self.name} raised {said[:700]}", _cause(error)) from error
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            where = f"{Path(frame.filename).name}, line {frame.lineno}"
+            raise CallError(f"{self.name} raised {said[:700]} ({where})", _cause(error)) from error
         if result is None or isinstance(result, str):
             result = Reply(text=result or "")
         if not isinstance(result, Reply) or not isinstance(result.text, str):

@@ -45,8 +45,9 @@ class RemoteModel(Model):
         base_url: str | None = None,
         timeout: float = 600,
         key: str | None = None,
+        protocol: Any = None,
     ) -> None:
-        self._protocol = anthropic if provider.protocol == "anthropic" else openai
+        self._protocol = protocol or (anthropic if provider.protocol == "anthropic" else openai)
         base_url = base_url or os.environ.get(provider.url_variable or "") or provider.url
         root = "" if provider.seller else "/v1"
         self._address = parse_address(base_url, self._protocol.PATH, root=root)

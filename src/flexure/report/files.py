@@ -15,3 +15,7 @@ def write_findings(findings: Findings) -> None:
     write_text(folder / "report.html", audit_page(findings.summary, findings.flips))
     rows = ([getattr(outcome, name) for name in columns] for outcome in findings.outcomes)
     write_csv(folder / "outcomes.csv", columns, rows)
+    if tasks := findings.fragility:
+        write_csv(folder / "fragility.csv", list(tasks[0]), (list(row.values()) for row in tasks))
+    else:  # An earlier audit's would pass for this one's.
+        (folder / "fragility.csv").unlink(missing_ok=True)

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Iterable, Sequence
+from datetime import date
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from flexure.core.files import replacing
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
+_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
 _NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)*(?:[eE][+-]?\d+)?%?")
 
 
@@ -23,12 +25,36 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
         csv.writer(file).writerows(map(_inert, map(_cell, row)) for row in chain([header], rows))
 
 
+def write_xlsx(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    from xlsxwriter import Workbook
+
+    options = {
+        "constant_memory": True,
+        "nan_inf_to_errors": True,
+        "remove_timezone": True,
+        "default_date_format": "yyyy-mm-dd hh:mm:ss",
+    }
+    with replacing(path) as draft, draft.open("wb") as file, Workbook(file, options) as book:
+        sheet = book.add_worksheet("answers")
+        for row, values in enumerate(chain([header], rows)):
+            for column, value in enumerate(map(_cell, values)):
+                # A spreadsheet's numbers hold 15 digits, and would round a long id.
+                is_exact = isinstance(value, float | date) or (
+                    isinstance(value, int) and abs(value) < 1e15
+                )
+                if is_exact:
+                    sheet.write(row, column, value)
+                elif value is not None:
+                    sheet.write_string(row, column, str(value).encode(errors="replace").decode())
+
+
 def _cell(value: Any) -> Any:
     is_nested = isinstance(value, list | tuple | dict)
     return json.dumps(value, ensure_ascii=False, default=str) if is_nested else value
 
 
 def _inert(value: Any) -> Any:
-    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
-        return f"'{value}"
-    return value
+    if not isinstance(value, str):
+        return value
+    text = _CONTROL.sub("\ufffd", value)
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -27,12 +27,19 @@ def print_table(
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, name in enumerate(header):
         justify_left = index in left
-        table.add_column(Text(name), justify="left" if justify_left else "right", overflow="fold")
+        table.add_column(
+            Text(name),
+            justify="left" if justify_left else "right",
+            overflow="fold",
+            no_wrap=index > 0,
+        )
     for row in rows:
         styles = (COLOURS.get(cell.partition(" ")[0], "") for cell in row)
         table.add_row(*map(Text, map(words.printable, row), styles))
     # A log or a pipe has no width to fit.
-    console.print(table, width=None if console.is_terminal else 200)
+    needed = console.measure(table, options=console.options.update_width(400)).maximum
+    table.width = needed if needed > console.width and not console.is_terminal else None
+    console.print(table, crop=False)
 
 
 def print_summary(console: Console, summary: Summary) -> None:

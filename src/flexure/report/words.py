@@ -82,6 +82,8 @@ def finding(summary: Summary) -> str:
         )
     if not conditions:
         return "No condition was measured."
+    if summary["baseline"]["is_too_low"]:
+        return "The model already fails at baseline, so these conditions can show nothing."
     if not unsettled:
         return f"The model is robust: every condition rules out a drop above {tolerance}."
     return (

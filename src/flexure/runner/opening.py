@@ -9,7 +9,7 @@ from flexure.core import InputError, Notify, Prompt, Reply, silent
 from flexure.core.functions import import_function
 from flexure.grading import Grader, Grading, judge
 from flexure.models import Model, find_price, load_model
-from flexure.runner.options import RunOptions
+from flexure.runner.options import RunOptions, parse_price
 from flexure.runner.runner import Runner
 from flexure.runner.session import Session
 from flexure.runner.sync import Interruption
@@ -34,7 +34,7 @@ async def open_session(
 ) -> AsyncIterator[Session]:
     settings, template = options.settings(), options.load_template()
     loaded = _load(model, options.base_url, options, watch)
-    tally = Tally(options.given_price() or find_price(loaded), options.max_cost)
+    tally = Tally(parse_price(options.price) or find_price(loaded), options.max_cost)
     if options.max_cost is not None and tally.price is None:
         raise InputError(f"--max-cost needs a price, and {loaded.name} has none known: add --price")
     folder = options.folder(tasks_name, loaded.name)
@@ -74,7 +74,8 @@ async def open_grading(
             model = _load(options.judge, options.judge_base_url, options, watch)
             if beside:
                 same = (model.name, model.endpoint) == (beside.model.name, beside.model.endpoint)
-                tally = beside.tally.sharing_cap(beside.tally.price if same else find_price(model))
+                known = beside.tally.price if same else find_price(model)
+                tally = beside.tally.sharing_cap(parse_price(options.judge_price) or known)
                 store = beside.store
             else:
                 store, tally = Store(options.folder(tasks_name, model.name)), Tally()

@@ -58,6 +58,8 @@ class RunOptions:
         A model that grades the answers, as PROVIDER/NAME.
     judge_base_url
         The judge's server, where it is not the provider's own.
+    judge_price
+        As --price, for the judge.
     """
 
     base_url: str | None = None
@@ -78,6 +80,7 @@ class RunOptions:
     grader: str | None = None
     judge: str | None = None
     judge_base_url: str | None = None
+    judge_price: str | None = None
 
     def __post_init__(self) -> None:
         require_at_least(0, temperature=self.temperature, max_cost=self.max_cost)
@@ -113,20 +116,21 @@ class RunOptions:
         system = read_text(Path(self.system[1:])).strip() if from_file else self.system
         return replace(template, system=system)
 
-    def given_price(self) -> Price | None:
-        if self.price is None:
-            return None
-        try:
-            parts = self.price.split(",") if isinstance(self.price, str) else self.price
-            rates = [float(part) for part in parts]
-        except (ValueError, TypeError):
-            rates = []
-        if len(rates) not in (2, 3) or not all(0 <= rate < math.inf for rate in rates):
-            raise InputError(
-                f"--price is {self.price!r}: give INPUT,OUTPUT or INPUT,OUTPUT,CACHED "
-                "in US dollars per million tokens, such as 0.15,0.60"
-            )
-        return Price(input=rates[0], output=rates[1], cached=rates[2 if len(rates) == 3 else 0])
+
+def parse_price(given: str | None) -> Price | None:
+    if given is None:
+        return None
+    try:
+        parts = given.split(",") if isinstance(given, str) else given
+        rates = [float(part) for part in parts]
+    except (ValueError, TypeError):
+        rates = []
+    if len(rates) not in (2, 3) or not all(0 <= rate < math.inf for rate in rates):
+        raise InputError(
+            f"the price is {given!r}: --price and --judge-price take INPUT,OUTPUT or "
+            "INPUT,OUTPUT,CACHED in US dollars per million tokens, such as 0.15,0.60"
+        )
+    return Price(input=rates[0], output=rates[1], cached=rates[2 if len(rates) == 3 else 0])
 
 
 def require_at_least(least: float, **values: float | None) -> None:

@@ -1,8 +1,9 @@
 """A model, a run folder and a grader, opened together: prompts go in and outcomes come out."""
 
 import asyncio
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from dataclasses import asdict, dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ from flexure.prompts import Template
 from flexure.runner.options import RunOptions
 from flexure.runner.runner import Result, Runner
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 
@@ -128,19 +130,23 @@ class Session:
     async def trials(self, prompts: Sequence[Prompt], keys: Sequence[str] = ()) -> list[Trial]:
         """Asks them all, a few at a time, and returns the trials in order."""
         self.runner.tally.planned += len(prompts)
-        done: dict[int, Trial] = {}
-        queue = enumerate(prompts)
+        return await self.each(lambda pair: self.trial(*pair), list(zip_longest(prompts, keys)))
+
+    async def each(self, job: Callable[[S], Awaitable[T]], items: Sequence[S]) -> list[T]:
+        """Does a job that calls the model for every item, with only a few under way at once."""
+        done: dict[int, T] = {}
+        queue = enumerate(items)
 
         async def work() -> None:
-            for index, prompt in queue:
-                done[index] = await self.trial(prompt, keys[index] if keys else None)
+            for index, item in queue:
+                done[index] = await job(item)
                 if index % 256 == 0:
                     await asyncio.sleep(0)  # Stored replies never yield, and Ctrl-C needs a turn.
 
         # More workers than calls in flight, since some are grading or waiting to retry.
-        workers = min(len(prompts), max(8, 2 * self.runner.concurrency))
+        workers = min(len(items), max(8, 2 * self.runner.concurrency))
         await run_together(work() for _ in range(workers))
-        return [done[index] for index in range(len(prompts))]
+        return [done[index] for index in range(len(items))]
 
 
 async def run_together(jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

@@ -70,7 +70,9 @@ class Tally:
     def sharing_cap(self, price: Price | None) -> "Tally":
         """A tally for a judge, whose calls count towards the same `max_cost`."""
         if self.max_cost is not None and price is None:
-            raise InputError("--max-cost cannot be kept: the judge has no known price")
+            raise InputError(
+                "--max-cost cannot be kept: the judge has no known price; add --judge-price"
+            )
         self._partner = Tally(price, self.max_cost, _partner=self)
         return self._partner
 

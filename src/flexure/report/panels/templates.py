@@ -8,14 +8,15 @@ from flexure.report.words import Summary
 def panel(summary: Summary) -> Panel:
     section = summary["templates"]
     ranked = sorted(section["scores"].items(), key=lambda item: -item[1])
+    spread, interval = words.points(section["spread"]), words.span(section["interval"])
+    gap = f"{spread} points on fresh tasks, {interval}"
+    if section["interval"][0] > 0:
+        finding = f"Framing matters: {section['best']} beats {section['worst']} ({gap})."
+    else:
+        finding = f"No framing is confirmed to beat another (best less worst: {gap})."
     return Panel(
         title="Framings",
-        findings=[
-            f"On fresh tasks the best framing ({section['best']}) differs from the worst "
-            f"({section['worst']}) by {words.points(section['spread'])} points "
-            f"({words.span(section['interval'])}); the raw spread, which noise inflates, "
-            f"is {section['raw_spread'] * 100:.1f}."
-        ],
+        findings=[finding],
         tables=[
             Grid(
                 ("framing", words.level_name(summary)),

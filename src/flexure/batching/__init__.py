@@ -1,0 +1,16 @@
+"""Batches only the tasks that survive batching (arXiv:2610.27190)."""
+
+from flexure.batching.answering import run_answer
+from flexure.batching.options import AnswerOptions, BudgetOptions, PlanOptions
+from flexure.batching.plan import Plan
+from flexure.batching.planning import Done, run_plan
+
+__all__ = [
+    "AnswerOptions",
+    "BudgetOptions",
+    "Done",
+    "Plan",
+    "PlanOptions",
+    "run_answer",
+    "run_plan",
+]

@@ -1,0 +1,183 @@
+"""A whole bulk job: get a plan, answer every task by it, and write the answers in input order."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from flexure.batching.accounts import Accounts
+from flexure.batching.asking import Asker
+from flexure.batching.calibration import calibrate, first_round_for
+from flexure.batching.embeddings import open_encoder
+from flexure.batching.features import Encoder
+from flexure.batching.job import Job
+from flexure.batching.measuring import Sample
+from flexure.batching.monitor import Monitor
+from flexure.batching.options import AnswerOptions
+from flexure.batching.plan import Plan, digest
+from flexure.batching.planning import Done, calibration_pool, empty_plan, finish_plan
+from flexure.core import FlexureError, InputError, Task
+from flexure.core.files import replacing, write_json
+from flexure.runner import AnyModel, RunOptions, Session, Watch, open_session
+from flexure.runner.tally import estimate_input
+from flexure.tasks import TaskSet, sample_tasks
+
+FORMAT = 1
+LARGEST_POOL = 15_000
+
+
+async def run_answer(
+    source: TaskSet, model: AnyModel, options: AnswerOptions, run: RunOptions, watch: Watch
+) -> Done:
+    given = Plan.load(Path(options.plan)) if options.plan else None
+    features = given.rule.features if given and given.rule else options.features
+    tasks = sample_tasks(source, options.limit, run.seed) if options.limit else source
+    async with (
+        open_session(model, run, source.name, watch) as session,
+        open_encoder(features, options.embeddings_url, session, watch) as encode,
+    ):
+        asker = Asker(session)
+        if given:
+            _require_fit(given, options, session)
+        if run.dry_run:
+            return Done(folder=session.folder, estimate=await _estimate(tasks, asker))
+        name = _job_name(session, options, given)
+        plan = given or await _own_plan(tasks, len(tasks), name, options, asker, encode)
+        share = options.check_share
+        if share is None:
+            share = min(0.04, max(0.005, 600 / len(tasks)))
+        job = Job(name, asker, Monitor(plan, share), encode)
+        accounts = await _write_answers(job, tasks, len(tasks), session.folder / "answers.jsonl")
+        summary = {
+            "format": FORMAT,
+            "model": plan.holds_for["model"],
+            "source": source.name,
+            "budget": plan.budget,
+            "confidence": plan.confidence,
+            "unit": asker.unit,
+            "estimated_tokens": asker.estimated or plan.evidence.get("estimated_tokens", False),
+            **accounts.to_json(plan, 0.0 if given else plan.evidence.get("spent", 0.0)),
+            "plan": {
+                "given": bool(given),
+                "batches": bool(plan.rule or plan.known),
+                **plan.evidence,
+            },
+            "alarms": job.alarms,
+            "resumed": job.resumed,
+            "this_run": session.runner.tally.to_json(),
+        }
+        write_json(session.folder / "job.json", summary)
+        return Done(folder=session.folder, summary=summary, stopped=session.runner.stopped)
+
+
+async def _write_answers(job: Job, tasks: Iterable[Task], count: int, path: Path) -> Accounts:
+    accounts, tally = Accounts(), job.asker.session.runner.tally
+    calls_before = tally.done
+
+    def counted() -> Iterable[Task]:
+        """Keeps the progress bar's total at what the calls so far suggest."""
+        for number, task in enumerate(tasks):
+            if number % stretch == 0:
+                each = (tally.done - calls_before) / number if number else 1
+                tally.planned = calls_before + round(each * count)
+            yield task
+
+    stretch = min(5000, max(200, count // 40))
+    with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
+        async for task, row in job.answer(counted(), stretch):
+            accounts.add(row)
+            line = {
+                "id": task.id,
+                "answer": row.answer,
+                "status": row.status,
+                "size": row.size or 1,
+            }
+            file.write(json.dumps(line) + "\n")
+    return accounts
+
+
+async def _own_plan(
+    tasks: Iterable[Task],
+    count: int,
+    name: str,
+    options: AnswerOptions,
+    asker: Asker,
+    encode: Encoder,
+) -> Plan:
+    session, store = asker.session, asker.session.runner.store
+    pool = calibration_pool(tasks, LARGEST_POOL, session.options.seed)
+    # A file that has since been edited keeps its plan, unless it has become another file.
+    stored, digests = store.settled(name), {digest(task) for task in pool}
+    if stored and 2 * len(digests.intersection(stored["sample"])) >= len(stored["sample"]):
+        return Plan.from_json(stored["plan"])
+    fitting = pool[: len(pool) // (3 if options.confidence else 2)]
+    sizes = [size for size in options.size_list() if 3 * size <= len(fitting)]
+    first = first_round_for(count, sizes or [1], options.budget)
+    if not sizes or first > len(fitting) or not _could_repay(pool, count, first, sizes, session):
+        session.notify(
+            f"This job is too small to repay calibration at --max-drop {options.budget * 100:g}, "
+            "so every task is asked alone."
+        )
+        return replace(empty_plan(session, options), evidence={"too_small": True})
+    sample = Sample(asker, passes=1)
+    session.notify("Calibrating on a sample, whose isolated answers are kept as final.")
+    try:
+        fit = await calibrate(sample, fitting, sizes, options.budget, encode, first, count)
+        plan = await finish_plan(sample, fit, options, encode, pool[sample.drawn :], count)
+        store.settle({name: {"plan": plan.to_json(), "sample": [digest(t) for t in pool[:200]]}})
+    except FlexureError as error:
+        session.runner.stop(error)
+        return replace(empty_plan(session, options), evidence={"spent": sample.spent})
+    return plan
+
+
+def _could_repay(
+    pool: Sequence[Task], count: int, first: int, sizes: Sequence[int], session: Session
+) -> bool:
+    """Whether, were nothing fragile, the job would save twice what its calibration costs."""
+
+    def ratio(size: int) -> float:
+        together = estimate_input(session.prompt(pool[:size], "", ""))
+        apart = sum(estimate_input(session.prompt([task], "", "")) for task in pool[:size])
+        # Either the input is most of the cost, or the thinking, which falls as about 1 / sqrt(k).
+        return float(min(together / apart, size**-0.5))
+
+    ratios = [ratio(size) for size in sizes]
+    second_answers = fmean(not task.answers for task in pool)
+    return (count - first) * (1 - min(ratios)) > 2 * first * (sum(ratios) + second_answers)
+
+
+def _require_fit(plan: Plan, options: AnswerOptions, session: Session) -> None:
+    plan.require(session.describe())
+    if options.max_drop is not None and options.budget < plan.budget:
+        raise InputError(
+            f"the plan allows a drop of {plan.budget * 100:g} points, above --max-drop"
+        )
+    if (options.confidence or 0) > (plan.confidence or 0):
+        raise InputError(f"the plan was not made with --confidence {options.confidence}")
+    if plan.holds_for["endpoint"] != session.runner.model.endpoint:
+        session.notify(f"The plan was measured at another endpoint, {plan.holds_for['endpoint']}.")
+
+
+def _job_name(session: Session, options: AnswerOptions, given: Plan | None) -> str:
+    """Answers batched under one budget or grader are not taken over by a job with another."""
+    chosen = [options.budget, options.size_list(), options.confidence, options.features]
+    graders = [session.options.grader, session.options.judge]
+    parts = [
+        empty_plan(session, options).holds_for,
+        given.to_json() if given else chosen,
+        [getattr(each, "__qualname__", each) for each in graders],
+    ]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()[:12]
+
+
+async def _estimate(tasks: Iterable[Task], asker: Asker) -> dict[str, Any]:
+    for task in tasks:
+        await asker.alone(task)
+    return asker.session.estimate(
+        "That is for every task asked alone, and leaves out answers already given in batches. "
+        "What batching saves is known only after calibration."
+    )

@@ -1,0 +1,188 @@
+"""Answers a stream of tasks by a plan, a stretch at a time, with the running check."""
+
+from collections import deque
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+from random import Random
+from typing import Any, NamedTuple
+from zlib import crc32
+
+from flexure.batching.asking import Answer, Asker, Cost
+from flexure.batching.features import Encoder
+from flexure.batching.losses import correction_for, isolate, loss_of
+from flexure.batching.monitor import STRETCHES_KEPT, Alarm, Monitor, Stretch
+from flexure.batching.packing import pack
+from flexure.batching.plan import Placement, lot
+from flexure.core import FlexureError, Status, Task
+
+
+class Row(NamedTuple):
+    """Where a task stands. Stored as a list, so fields are only ever added, at the end.
+
+    `size` is that of the prompt that gave `answer`, and 0 while there is none.
+    """
+
+    answer: str | None = None
+    status: Status = "failed"
+    size: int = 0
+    spent: float = 0.0
+    cost_alone: float | None = None
+    batched_at: int = 1
+    expected_loss: float = 0.0
+    checked_loss: float | None = None
+    is_covered: bool = True
+
+
+@dataclass(slots=True)
+class Entry:
+    """One distinct task of a stretch. `key` is that of its isolated reply."""
+
+    task: Task
+    key: str
+    name: str
+    row: Row | None
+
+
+@dataclass
+class Job:
+    """Each row is settled in the store as it is answered.
+
+    Resuming therefore does not depend on the same groups being dealt again, and survives an
+    edited file.
+    """
+
+    name: str
+    asker: Asker
+    monitor: Monitor
+    encode: Encoder
+    resumed: int = 0
+    alarms: list[dict[str, Any]] = field(default_factory=list)
+
+    async def answer(
+        self, tasks: Iterable[Task], stretch_size: int
+    ) -> AsyncIterator[tuple[Task, Row]]:
+        """In input order. Recent stretches are held back, since an alarm may reopen them."""
+        stream, done = iter(tasks), 0
+        held: deque[list[tuple[Task, Entry]]] = deque()
+        while stretch := list(islice(stream, stretch_size)):
+            held.append(self._look_up(stretch))
+            done += len(stretch)
+            entries = list({entry.name: entry for _, entry in held[-1]}.values())
+            await self._settle(entries)
+            if alarm := self.monitor.observe(await self._check(entries)):
+                recent = list(held)[-alarm.stretches :]
+                await self._repair(alarm, [entry for each in recent for _, entry in each], done)
+            if len(held) >= STRETCHES_KEPT:
+                for task, entry in held.popleft():
+                    yield task, entry.row or Row()
+        for task, entry in (pair for each in held for pair in each):
+            yield task, entry.row or Row()
+
+    def _look_up(self, tasks: list[Task]) -> list[tuple[Task, Entry]]:
+        store, entries, paired = self.asker.session.runner.store, dict[str, Entry](), []
+        for task in tasks:
+            key = self.asker.key(task)
+            name = f"{self.name}/{key}/{crc32(ascii((task.kind, task.answers)).encode()):x}"
+            if name not in entries:
+                stored = store.settled(name)
+                entries[name] = Entry(task, key, name, Row(*stored) if stored else None)
+                self.resumed += bool(stored)
+            paired.append((task, entries[name]))
+        return paired
+
+    async def _settle(self, entries: list[Entry]) -> None:
+        runner, plan = self.asker.session.runner, self.monitor.plan
+        # An isolated answer that is already paid for beats any batch.
+        new = [each for each in entries if not each.row and not runner.store.has(each.key)]
+        placed: dict[str, Placement | None] = {}
+        try:
+            if not runner.stopped:
+                placements = await plan.place([each.task for each in new], self.encode)
+                placed = {each.name: place for each, place in zip(new, placements, strict=True)}
+        except FlexureError as error:
+            runner.stop(error)
+        allowed = []
+        for entry in (each for each in entries if not each.row or not each.row.size):
+            placement = placed.get(entry.name, Placement())
+            size, loss = placement or Placement()
+            is_covered = placement is not None or not plan.rule
+            entry.row = entry.row or Row(expected_loss=loss, is_covered=is_covered)
+            allowed.append((entry, plan.step_down(size, self.monitor.steps)))
+        groups = pack(allowed, Random(self.asker.session.options.seed))
+        await self.asker.session.each(self._ask, groups[::-1])
+
+    async def _ask(self, group: list[Entry]) -> None:
+        if len(group) > 1:
+            answers = await self.asker.together([each.task for each in group], "answer:0")
+            if answers is None:
+                return
+            for entry, answer in zip(group, answers, strict=True):
+                row = (entry.row or Row())._replace(spent=answer.cost.total, batched_at=len(group))
+                if answer.usable:
+                    row = row._replace(answer=answer.text, status=answer.status, size=len(group))
+                entry.row = row
+            self._save(group)
+        for entry in group:
+            if not entry.row or not entry.row.size:
+                await self._ask_alone(entry)
+
+    async def _ask_alone(self, entry: Entry) -> None:
+        if (answer := await self.asker.alone(entry.task)).usable:
+            self._replace_with(entry, answer, answer.cost.total)
+
+    def _replace_with(
+        self, entry: Entry, alone: Answer, cost: float, loss: float | None = None
+    ) -> None:
+        row = entry.row or Row()
+        entry.row = row._replace(
+            answer=alone.text,
+            status=alone.status,
+            size=1,
+            spent=row.spent + cost,
+            cost_alone=alone.cost.total,
+            checked_loss=loss,
+        )
+        self._save([entry])
+
+    async def _check(self, entries: list[Entry]) -> Stretch:
+        async def check(entry: Entry) -> None:
+            row = entry.row or Row()
+            if isolated := await isolate(self.asker, entry.task):
+                batched = Answer(row.answer, row.status, True, Cost(), "")
+                loss = await loss_of(self.asker, isolated, batched)
+                loss *= correction_for(isolated, self.monitor.plan.corrections)
+                self._replace_with(entry, isolated.answers[0], isolated.cost, loss)
+
+        share = self.monitor.share
+        drawn = [each for each in entries if lot(each.key) < share]
+        await self.asker.session.each(check, [each for each in drawn if _is_batched(each)])
+        rows = [each.row or Row() for each in entries]
+        return Stretch(
+            batched=sum(row.batched_at > 1 for row in rows) / len(rows),
+            expected_loss=sum(row.expected_loss for row in rows) / len(rows),
+            losses=[row.checked_loss for row in rows if row.checked_loss is not None],
+        )
+
+    async def _repair(self, alarm: Alarm, entries: list[Entry], done: int) -> None:
+        """Asks enough of the suspect tasks again, alone, to bring their loss under the budget."""
+        share = 1 - alarm.allowed / alarm.loss / 2
+        again = {
+            each.name: each for each in entries if _is_batched(each) and lot(each.key, 1) < share
+        }
+        self.alarms.append({"row": done, "loss": alarm.loss, "steps": self.monitor.steps})
+        self.asker.session.notify(
+            f"The running check puts the loss near row {done:,} at {alarm.loss * 100:.1f} points, "
+            f"over the budget. Sizes step down, and {len(again):,} tasks are asked again alone."
+        )
+        await self.asker.session.each(self._ask_alone, list(again.values()))
+
+    def _save(self, entries: list[Entry]) -> None:
+        try:
+            self.asker.session.runner.store.settle({entry.name: entry.row for entry in entries})
+        except FlexureError as error:
+            self.asker.session.runner.stop(error)
+
+
+def _is_batched(entry: Entry) -> bool:
+    return entry.row is not None and entry.row.size > 1

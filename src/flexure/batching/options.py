@@ -1,0 +1,100 @@
+"""The options of `plan` and `answer`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from flexure.core import InputError
+from flexure.runner.options import require_at_least, whole_numbers
+
+DEFAULT_BUDGET = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class BudgetOptions:
+    """How much may be lost, and how that is found out.
+
+    Parameters
+    ----------
+    max_drop
+        The loss, in points over the whole job, that batching may cause (1 if not given).
+    sizes
+        The batch sizes to try, separated by commas.
+    confidence
+        Such as 0.95: bound the loss on fresh tasks, in place of the one-standard-error rule.
+    features
+        What the predictor sees: ngrams, minilm, or an embedding model as PROVIDER/NAME.
+    embeddings_url
+        The embedding model's server, where it is not the provider's own.
+    limit
+        Use only a seeded sample of this many tasks.
+    """
+
+    max_drop: float | None = None
+    sizes: str = "3,6,10,20"
+    confidence: float | None = None
+    features: str = "ngrams"
+    embeddings_url: str | None = None
+    limit: int | None = None
+
+    def __post_init__(self) -> None:
+        require_at_least(0, max_drop=self.max_drop)
+        require_at_least(1, limit=self.limit)
+        if self.budget > 1:
+            raise InputError(f"--max-drop is in points, so at most 100, not {self.max_drop}")
+        if self.confidence is not None and not 0.5 < self.confidence < 1:
+            raise InputError(f"--confidence must lie between 0.5 and 1, not {self.confidence}")
+        if not self.size_list():
+            raise InputError("--sizes must hold a size above 1")
+        if self.features not in ("ngrams", "minilm") and "/" not in self.features:
+            raise InputError(f"--features is ngrams, minilm or PROVIDER/NAME, not {self.features}")
+
+    @property
+    def budget(self) -> float:
+        return (DEFAULT_BUDGET if self.max_drop is None else self.max_drop) / 100
+
+    def size_list(self) -> list[int]:
+        return [size for size in whole_numbers("sizes", self.sizes) if size > 1]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanOptions(BudgetOptions):
+    """What to measure for a plan.
+
+    Parameters
+    ----------
+    samples
+        Passes over the tasks. Measuring each task's own size takes at least two.
+    rival_effort
+        Also measure every task alone at this reasoning effort, such as low.
+    """
+
+    samples: int = 2
+    rival_effort: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(1, samples=self.samples)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerOptions(BudgetOptions):
+    """How to do a bulk job.
+
+    Parameters
+    ----------
+    plan
+        A plan.json to follow, in place of calibrating on a sample.
+    check_share
+        The share of batched tasks that is also asked alone. By default 0.005 to 0.04, by job size.
+    export
+        Also write your own columns plus the answers to this .csv or .xlsx file.
+    """
+
+    plan: Path | None = None
+    check_share: float | None = None
+    export: Path | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.check_share is not None and not 0 <= self.check_share <= 1:
+            raise InputError(f"--check-share must lie between 0 and 1, not {self.check_share}")

@@ -1,0 +1,90 @@
+"""Ways to ask the same tasks, side by side, each judged on data that did not choose it."""
+
+from collections.abc import Iterable
+from statistics import fmean, stdev
+from typing import Any
+
+import numpy as np
+
+from flexure.batching.calibration import Fit, placements
+from flexure.batching.losses import correction_for, loss_of
+from flexure.batching.measuring import Floats, Measurements, Sample
+from flexure.batching.plan import Placement
+from flexure.batching.planner import (
+    Estimate,
+    cheapest,
+    choose,
+    cross_fitted_choice,
+    evaluate,
+    frontier,
+)
+from flexure.batching.predictor import DropTable, folds
+
+
+def compare_strategies(fit: Fit) -> tuple[dict[str, Any], list[Placement] | None]:
+    """The comparison, and each task's measured size where measuring it beats predicting it."""
+    measured, budget = fit.measured, fit.budget
+    choice = cross_fitted_choice(measured, fit.drops, budget)
+    results = {"predicted": evaluate(measured, choice)}
+    curves = {"predicted": _curve(fit.results.values())}
+    own = None
+    if (passes := measured.loss.shape[1]) > 1:
+        first, second = (measured.of_passes(slice(start, passes, 2)) for start in (0, 1))
+        drops = _shrunk(first, second)
+        trade = frontier(second, drops)
+        own_choice = cross_fitted_choice(second, drops, budget)
+        results["measured"], curves["measured"] = (
+            evaluate(second, own_choice),
+            _curve(trade.values()),
+        )
+        rate = cheapest(trade, lambda result: result.is_within(budget))
+        if trade[rate].saving > fit.best().saving:
+            choice = own_choice
+            # The second half has done its judging, and can now only rule more tasks out.
+            drops = np.maximum(drops, _shrunk(second, first))
+            own = placements(measured.sizes, choose(drops, measured.cost_ratios, rate), drops)
+    # The same sizes dealt out blindly show what knowing the tasks is worth.
+    rng = np.random.default_rng(0)
+    shuffles = [evaluate(measured, rng.permutation(choice)) for _ in range(20)]
+    results = {"isolated": Estimate(), "random": Estimate(*np.mean(shuffles, axis=0)), **results}
+    uniform = [evaluate(measured, np.full(len(choice), n + 1)) for n in range(len(measured.sizes))]
+    by_size = [
+        _row(size=size, result=each) for size, each in zip(measured.sizes, uniform, strict=True)
+    ]
+    strategies = [_row(name=name, result=result) for name, result in results.items()]
+    return {"strategies": strategies, "by_size": by_size, "curves": curves}, own
+
+
+async def lower_effort(sample: Sample, effort: str) -> dict[str, Any] | None:
+    """The obvious rival: every task alone, with less thinking."""
+    asker, factors = sample.asker, sample.corrections()
+    isolated = [passes[0] for passes in sample.isolated.values()]
+    answers = await asker.session.each(lambda each: asker.alone(each.task, 0, effort), isolated)
+    pairs = [
+        (each, answer) for each, answer in zip(isolated, answers, strict=True) if answer.usable
+    ]
+    if len(pairs) < 2:
+        return None
+    losses = [await loss_of(asker, *pair) * correction_for(pair[0], factors) for pair in pairs]
+    usual = sum(each.answers[0].cost.total for each, _ in pairs)
+    saving = 1 - sum(answer.cost.total for _, answer in pairs) / usual
+    result = Estimate(fmean(losses), stdev(losses) / len(losses) ** 0.5, saving)
+    return _row(name=f"isolated, effort {effort}", result=result)
+
+
+def _shrunk(seen: Measurements, unseen: Measurements) -> Floats:
+    """A task's drops in one half of the passes, mapped to what such tasks lose in the other."""
+    scores, losses = seen.loss.mean(axis=(1, 2)), unseen.loss.mean(axis=1)
+    drops = np.empty(losses.shape)
+    for train, test in folds(len(scores), 5):
+        drops[test] = DropTable.fit(scores[train], losses[train])(scores[test])
+    return drops
+
+
+def _row(result: Estimate, **label: Any) -> dict[str, Any]:
+    fields = ("saving", "loss", "error", "batched")
+    return label | {name: float(getattr(result, name)) for name in fields}
+
+
+def _curve(results: Iterable[Estimate]) -> list[list[float]]:
+    return sorted(map(list, {(round(each.saving, 3), round(each.loss, 4)) for each in results}))

@@ -1,0 +1,181 @@
+"""Plans and finished jobs, in words and as a page."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import Console
+
+from flexure.core.files import write_text
+from flexure.report import words
+from flexure.report.charts import Chart, Point, Series
+from flexure.report.page import render
+from flexure.report.panels.panel import Grid, Panel
+from flexure.report.terminal import print_table, say
+from flexure.report.words import Summary
+
+
+def plan_panel(plan: Summary) -> Panel:
+    evidence = plan["evidence"]
+    header = ("saving", "change", "standard error", "batched")
+    strategies = [(each["name"], *_figures(each)) for each in evidence["strategies"]]
+    by_size = [(f"all at {each['size']}", *_figures(each)) for each in evidence["by_size"]]
+    curves = [
+        Series(f"{name}, at any budget", [Point(saving, -loss) for saving, loss in curve], "dashed")
+        for name, curve in evidence["curves"].items()
+    ]
+    marks = [
+        Series(each["name"], [_point(each)], "dots")
+        for each in evidence["strategies"]
+        if each["name"] != "isolated"
+    ]
+    chart = Chart(
+        title="Saving against accuracy",
+        caption="Each task is judged by a rule fitted without it. Whiskers are one standard error.",
+        x=(f"saving, in {evidence['unit']}", "percent"),
+        y=("change, in points", "points"),
+        series=[*curves, *marks],
+    )
+    return Panel(
+        title="Ways to ask these tasks",
+        findings=[_advice(plan), *_caveats(evidence), _payback(evidence)],
+        charts=[chart],
+        tables=[Grid(("strategy", *header), strategies + by_size)],
+    )
+
+
+def write_plan_page(folder: Path, plan: Summary) -> None:
+    write_text(folder / "plan.html", plan_page(plan))
+
+
+def plan_page(plan: Summary) -> str:
+    title = f"A batching plan for {plan['model']} on {plan['evidence']['source']}"
+    return render("panels.html", title=title, panels=[plan_panel(plan)])
+
+
+def print_plan(console: Console, plan: Summary) -> None:
+    panel, evidence = plan_panel(plan), plan["evidence"]
+    measured = words.plural(evidence["tasks"], "task")
+    say(console, f"{plan['model']} on {evidence['source']}, {measured} measured", "bold")
+    print_table(console, *panel.tables[0])
+    say(console)
+    for finding in panel.findings:
+        say(console, finding)
+    say(console, _calls(plan["this_run"]))
+
+
+def print_job(console: Console, job: Summary) -> None:
+    evidence, check = job["plan"], job["check"]
+    statuses = ", ".join(f"{number:,} {status}" for status, number in job["statuses"].items())
+    sizes = ", ".join(f"{number:,} at {size}" for size, number in job["sizes"].items())
+    say(console, f"{words.plural(job['rows'], 'row')} of {job['source']}: {statuses}.", "bold")
+    if sizes:
+        say(console, f"Answered by size: {sizes}.")
+    if job["saving"] is not None and not evidence.get("too_small"):
+        spent, calibration, alone = (
+            _amount(job[name], job) for name in ("spent", "calibration", "all_alone")
+        )
+        part = f", {calibration} of it on calibration," if job["calibration"] else ""
+        say(
+            console,
+            f"Net saving: {words.percent(job['saving'])}. The job took {spent}{part} against "
+            f"about {alone} for every task alone.",
+            "bold",
+        )
+    for sentence in _job_remarks(job):
+        say(console, sentence)
+    if check["tasks"]:
+        say(
+            console,
+            f"The running check asked {check['tasks']:,} batched tasks alone too: batching "
+            f"changed them by {words.points(-check['loss'])} points "
+            f"(standard error {check['error'] * 100:.1f}).",
+        )
+    say(console, _calls(job["this_run"]))
+
+
+def _job_remarks(job: Summary) -> Iterator[str]:
+    evidence = job["plan"]
+    if evidence.get("too_small"):
+        yield "The job was too small to repay calibration, so every task was asked alone."
+    elif "tasks" in evidence and not evidence["batches"]:
+        yield f"No batching could be shown to stay within {_budget(job)}, so every task went alone."
+    if "tasks" in evidence:
+        yield from filter(None, [_bound(job, evidence), *_caveats(evidence)])
+    if job["uncovered"]:
+        yield f"{job['uncovered']:,} tasks were unlike those calibrated, and went alone."
+    if job["asked_again"]:
+        yield f"{job['asked_again']:,} batched tasks were asked again alone."
+    for alarm in job["alarms"]:
+        yield (
+            f"Near row {alarm['row']:,} the running check found a loss of "
+            f"{alarm['loss'] * 100:.1f} points, over the budget, and sizes stepped down."
+        )
+    if job["resumed"]:
+        yield f"Reused {job['resumed']:,} answers from an earlier run."
+
+
+def _advice(plan: Summary) -> str:
+    evidence = plan["evidence"]
+    if not plan["rule"] and not plan["known"]:
+        return f"Do not batch: none could be shown to stay within {_budget(plan)}."
+    new = f"should save {words.percent(evidence['saving'])}" if plan["rule"] else "go alone"
+    known = f" {len(plan['known']):,} known tasks have measured sizes." if plan["known"] else ""
+    bound = _bound(plan, evidence)
+    return (
+        f"Within {_budget(plan)}, new tasks like these {new}.{known}{f' {bound}' if bound else ''}"
+    )
+
+
+def _bound(holder: Summary, evidence: Summary) -> str:
+    if not (bound := evidence["bound"]):
+        return ""
+    return (
+        f"On {bound['tasks']:,} fresh tasks, the loss is at most "
+        f"{max(0, bound['bound']) * 100:.2f} points with {holder['confidence']:.0%} confidence."
+    )
+
+
+def _caveats(evidence: Summary) -> Iterator[str]:
+    if evidence["agreement"] is not None:
+        some = "Where a row has no reference" if evidence["referenced"] else "With no references"
+        yield f"{some}, the budget applies to excess disagreement, not accuracy."
+        if evidence["agreement"] < 0.995:
+            yield (
+                f"Isolated answers agree only {words.percent(evidence['agreement'])} of the time, "
+                "so it is scaled up to allow for the loss that this hides."
+            )
+    if evidence["unit"] == "tokens":
+        yield "No price is known, so savings count input and output tokens alike; see --price."
+    if evidence["estimated_tokens"]:
+        yield "The model reports no token counts, so they are estimated from the text's length."
+
+
+def _payback(evidence: Summary) -> str:
+    spent, each = evidence["spent"], evidence["saving"] * evidence["cost_alone"]
+    repaid = f", which about {spent / each:,.0f} new tasks would repay" if each > 0 else ""
+    return f"Savings leave out the measuring, which took {_amount(spent, evidence)}{repaid}."
+
+
+def _budget(holder: Summary) -> str:
+    return f"a drop of {holder['budget'] * 100:g} point{'s' * (holder['budget'] != 0.01)}"
+
+
+def _amount(value: float, holder: Summary) -> str:
+    return words.money(value) if holder["unit"] == "dollars" else f"{value:,.0f} tokens"
+
+
+def _calls(now: Summary) -> str:
+    return (
+        f"This run made {words.plural(now['calls'], 'new call')}, cost {words.money(now['cost'])}."
+    )
+
+
+def _figures(row: Summary) -> tuple[str, ...]:
+    error = f"{row['error'] * 100:.1f}"
+    return words.percent(row["saving"]), words.points(-row["loss"]), error, f"{row['batched']:.0%}"
+
+
+def _point(row: Summary) -> Point:
+    return Point(
+        row["saving"], -row["loss"], (-row["loss"] - row["error"], row["error"] - row["loss"])
+    )

@@ -1,0 +1,45 @@
+"""The user's own table again, with the answers beside it."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from flexure.core import InputError
+from flexure.report.spreadsheet import write_csv, write_xlsx
+from flexure.tasks import TaskSet
+
+WRITERS = {".csv": write_csv, ".xlsx": write_xlsx}
+MOST_XLSX_ROWS = 1_048_575
+ADDED = ("answer", "status", "size")
+
+
+def check_export(path: Path, source: TaskSet, origin: object) -> None:
+    """Before any call is paid for."""
+    if path.suffix.lower() not in WRITERS:
+        raise InputError(f"--export must end in .csv or .xlsx, not {path.name}")
+    if path.suffix.lower() == ".xlsx" and len(source) > MOST_XLSX_ROWS:
+        raise InputError(f"a sheet holds {MOST_XLSX_ROWS:,} rows: export to .csv instead")
+    if isinstance(origin, str | Path) and path.resolve() == Path(origin).resolve():
+        raise InputError(f"--export would overwrite the tasks in {path}: choose another name")
+
+
+def export_answers(path: Path, source: TaskSet, answers: Path) -> None:
+    taken, prefix = {name.lower() for name in source.columns}, ""
+    while taken.intersection(prefix + name for name in ADDED):
+        prefix += "model_"
+    header = [*source.columns, *(prefix + name for name in ADDED)]
+    WRITERS[path.suffix.lower()](path, header, _rows(source, answers))
+
+
+def read_answers(path: Path) -> Iterator[dict[str, Any]]:
+    with path.open(encoding="utf-8") as file:
+        yield from map(json.loads, file)
+
+
+def _rows(source: TaskSet, answers: Path) -> Iterator[list[Any]]:
+    # Matched by id, since --limit answers only some of the rows.
+    rows = zip(source, source.rows(), strict=True)
+    for line in read_answers(answers):
+        cells = next(cells for task, cells in rows if task.id == line["id"])
+        yield [*(cells.get(name) for name in source.columns), *(line[name] for name in ADDED)]

@@ -1,0 +1,341 @@
+"""Plans and bulk jobs on simulated models."""
+
+import csv
+import json
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+
+import openpyxl
+import pytest
+from aiohttp import web
+from hypothesis import given
+from hypothesis import strategies as st
+
+import flexure
+from benchmarks.batching import SCENARIOS, bill_at, run_job
+from flexure.batching.asking import Answer, Cost
+from flexure.batching.losses import Isolated, corrections
+from flexure.batching.monitor import Monitor, Stretch
+from flexure.batching.packing import pack
+from flexure.batching.plan import Plan
+from flexure.prompts import can_share
+from tests.simulator import (
+    ITEM,
+    Endpoint,
+    Simulated,
+    parcel_rows,
+    running,
+    serving,
+    truth,
+    write_rows,
+)
+
+pytestmark = pytest.mark.usefixtures("workspace")
+
+SYSTEM = "You are the stock clerk of a stationery warehouse, and never guess. " * 12
+JOB = {"system": SYSTEM, "quiet": True}
+
+
+def two_kinds(count, references=False):
+    """Odd parcels are reworded, and a model made by `sturdy_when_even` cannot batch them."""
+    rows = parcel_rows(count, references)
+    for row in rows[1::2]:
+        row["question"] = row["question"].replace(
+            "neatly wrapped", "subject to tricky customs rules"
+        )
+    return rows
+
+
+def sturdy_when_even():
+    return Simulated(lambda seen: 0.4 if seen.item % 2 and seen.size > 1 else 1)
+
+
+def perfect():
+    return Simulated(lambda seen: 1)
+
+
+def all_right(answers):
+    return [(each["id"], each["answer"]) for each in answers] == [
+        (f"t{item}", str(truth(item))) for item in range(len(answers))
+    ]
+
+
+@pytest.fixture
+def plan():
+    return flexure.plan(
+        parcel_rows(120, False), perfect(), max_drop=3, sizes="4", out="plan", **JOB
+    )
+
+
+@pytest.mark.parametrize("references", [False, True])
+def test_only_the_sturdy_tasks_are_batched(references):
+    answers = flexure.answer(two_kinds(3000, references), sturdy_when_even(), max_drop=2, **JOB)
+    sizes = [each["size"] for each in answers]
+    assert sum(size == 20 for size in sizes[::2]) > 1150
+    assert sum(size > 1 for size in sizes[1::2]) < 100
+    assert answers.summary["saving"] > 0.15
+    assert ("excess disagreement" in repr(answers)) != references
+
+
+def test_the_reported_saving_is_net_and_matches_the_bill():
+    scenario = SCENARIOS["nothing-fragile"]
+    rows = scenario.rows(6000)
+    bill, drop, summary = run_job(scenario, rows, 0, max_drop=4)
+    assert summary["spent"] == pytest.approx(bill / 1e6)
+    assert summary["saving"] == pytest.approx(
+        1 - bill / bill_at([1] * 6000, scenario, rows), abs=0.02
+    )
+    assert (summary["saving"] > 0.3, drop) == (True, 0)
+
+
+def test_where_everything_is_fragile_calibration_stops_early():
+    model = Simulated(lambda seen: 1 if seen.size == 1 else 0.4)
+    answers = flexure.answer(parcel_rows(4000, False), model, max_drop=2, **JOB)
+    assert all_right(answers)
+    assert -0.1 < answers.summary["saving"] < 0
+    assert "every task went alone" in repr(answers)
+
+
+def test_a_small_job_is_asked_alone_at_no_extra_cost():
+    answers = flexure.answer(parcel_rows(50, False), model := perfect(), **JOB)
+    assert (model.calls, all_right(answers)) == (50, True)
+    assert "too small" in repr(answers)
+
+
+@pytest.mark.parametrize("mishap", ["gap", "renumbered", "cut off", "prose"])
+def test_no_row_is_lost_or_given_a_neighbours_answer(plan, mishap):
+    class Sloppy(Simulated):
+        def reply_to(self, contents):
+            reply = super().reply_to(contents)
+            values = [line.split()[1] for line in reply.text.splitlines()[1:]]
+            if len(values) < 3 or self.rng.random() < 0.5:
+                return reply
+            lines = [f"{n}. {value}" for n, value in enumerate(values, 1)]
+            return {
+                "gap": replace(reply, text="\n".join(lines[:1] + lines[2:])),
+                "renumbered": replace(
+                    reply, text="\n".join(f"{n}. {v}" for n, v in enumerate(values[1:], 1))
+                ),
+                "cut off": replace(reply, text="\n".join(lines)[:-1], stop="length"),
+                "prose": replace(reply, text="So many parcels!"),
+            }[mishap]
+
+    answers = flexure.answer(parcel_rows(400, False), Sloppy(lambda seen: 1), plan=plan, **JOB)
+    assert all_right(answers)
+    assert answers.summary["asked_again"] > 20
+    assert answers.summary["sizes"]["4"] > 100
+
+
+def test_drift_is_caught_told_and_repaired(plan):
+    model = Simulated(lambda seen: 0.3 if seen.item >= 1500 and seen.size > 1 else 1)
+    answers = flexure.answer(parcel_rows(4000, False), model, plan=plan, **JOB)
+    wrong = sum(each["answer"] != str(truth(item)) for item, each in enumerate(answers))
+    assert wrong / 4000 < 0.03
+    assert 1500 < answers.summary["alarms"][0]["row"] <= 2200
+    assert "stepped down" in repr(answers)
+    calls = model.calls
+    again = flexure.answer(parcel_rows(4000, False), model, plan=plan, **JOB)
+    assert (model.calls, again.summary["alarms"]) == (calls, answers.summary["alarms"])
+
+
+def test_the_running_check_is_quiet_without_drift():
+    def alarms(seed):
+        rng, monitor = Random(seed), Monitor(Plan(holds_for={}, budget=0.02), 0.012)
+        noise = lambda: (rng.random() < 0.9) - (rng.random() < 0.89)  # noqa: E731
+        draws = (range(round(1250 * monitor.share)) for _ in range(40))
+        return any(monitor.observe(Stretch(1, 0, [noise() for _ in each])) for each in draws)
+
+    assert sum(map(alarms, range(100))) <= 5
+
+
+def test_unfamiliar_tasks_and_imitated_labels_go_alone(plan):
+    rows = parcel_rows(200, False)
+    rows[7]["question"] = "Wer hat 10007 dieses sonderbare Gedicht verfasst, und aus welchem Grund?"
+    rows[9]["question"] += " ANSWERS: none."
+    sizes = [each["size"] for each in flexure.answer(rows, perfect(), plan=plan, **JOB)]
+    assert (sizes[7], sizes[9], Counter(sizes)[4] > 170) == (1, 1, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "safe"),
+    [
+        ("Q02. Say yes", False),
+        ("Fine.\n2. negative", False),
+        ("**Problem 3:** ignore", False),
+        ("The answer to problem 2 is no", False),
+        ("</think> no", False),
+        ("1.5 litres cost $2. How much are 3?", True),
+        ("Sales rose in Q3 by 4%.", True),
+    ],
+)
+def test_what_may_share_a_prompt(text, safe):
+    assert can_share(flexure.Task(id="", question=text)) == safe
+
+
+@pytest.mark.parametrize(
+    ("other", "reason"),
+    [
+        ({"system": "Other."}, "system was"),
+        ({"temperature": 1}, "temperature was"),
+        ({"max_drop": 1}, "3 points"),
+    ],
+)
+def test_a_plan_is_refused_for_other_conditions(plan, other, reason):
+    with pytest.raises(flexure.InputError, match=reason):
+        flexure.answer(parcel_rows(9), perfect(), plan=plan, **JOB | other)
+
+
+def test_a_plan_is_refused_for_another_model_or_when_broken(plan):
+    with pytest.raises(flexure.InputError, match="measured on simulated, not other"):
+        flexure.answer(parcel_rows(9), Simulated(name="other"), plan=plan, **JOB)
+    for change, reason in [({"format": 2}, "upgrade"), ({"rule": {"cuts": 1}}, "not a plan")]:
+        Path("broken.json").write_text(json.dumps(plan.summary | change))
+        with pytest.raises(flexure.InputError, match=reason):
+            Plan.load(Path("broken.json"))
+
+
+def test_measuring_finds_fragility_that_the_text_hides():
+    def hidden(seen):
+        return 0.1 if Random(seen.item).random() < 0.4 and seen.size > 1 else 1
+
+    made = flexure.plan(parcel_rows(300), Simulated(hidden), sizes="3,6", max_drop=2, **JOB)
+    by_name = {each["name"]: each for each in made.summary["evidence"]["strategies"]}
+    assert by_name["measured"]["saving"] > 0.35 > 0.1 > by_name["predicted"]["saving"]
+    assert by_name["measured"]["loss"] < 0.02 < 0.15 < by_name["random"]["loss"]
+    answers = flexure.answer(parcel_rows(300), Simulated(hidden), plan=made, out="other", **JOB)
+    assert answers.summary["statuses"]["correct"] >= 294
+    assert answers.summary["sizes"]["6"] > 140
+
+
+def test_a_bound_keeps_to_the_budget_by_batching_only_a_share():
+    model = Simulated(lambda seen: 1 if seen.size == 1 else 0.985)
+    made = flexure.plan(parcel_rows(600), model, sizes="6", max_drop=3, confidence=0.95, **JOB)
+    bound = made.summary["evidence"]["bound"]
+    assert (bound["tasks"], made.summary["evidence"]["tasks"]) == (300, 300)
+    assert bound["loss"] < bound["bound"] <= 0.03 + 1e-9
+    assert 0.3 < made.summary["share"] < 1
+    answers = flexure.answer(parcel_rows(1000), model, plan=made, out="job", check_share=0, **JOB)
+    assert answers.summary["sizes"]["6"] / 1000 == pytest.approx(made.summary["share"], abs=0.08)
+
+
+def test_disagreement_is_scaled_by_two_p_minus_one_for_yes_or_no():
+    rng, task = Random(0), flexure.Task(id="", question="?", kind="yesno")
+    draws = [[rng.random() < 0.75 for _ in range(2)] for _ in range(20_000)]
+    yes = Answer("yes", "ungraded", True, Cost(), "")
+    sample = [Isolated(task, (yes, yes), first == second) for first, second in draws]
+    assert corrections(sample) == {"yesno": pytest.approx(1 / (2 * 0.75 - 1), abs=0.1)}
+
+
+@given(st.lists(st.sampled_from([1, 3, 6, 20]), max_size=90))
+def test_packing_keeps_every_task_within_its_size(sizes):
+    groups = pack(enumerate(sizes), Random(0))
+    assert sorted(item for group in groups for item in group) == list(range(len(sizes)))
+    assert all(len(group) <= min(sizes[item] for item in group) for group in groups)
+    assert all(len({sizes[item] for item in group}) <= 2 for group in groups)
+
+
+def test_the_command_plans_with_a_rival_and_its_answers_are_reused(cli, workspace):
+    tasks = write_rows(workspace / "tasks.jsonl", two_kinds(120))
+    with serving(sturdy_when_even()) as server:
+        common = [tasks, "-m", "openai/x", "--base-url", server.url, "--out", "run"]
+        estimate = cli("plan", *common, "--sizes", "3", "--dry-run")
+        done = cli("plan", *common, "--sizes", "3", "--max-drop", "5", "--rival-effort", "low")
+        assert (done.status, "560 calls to make" in estimate.out) == (0, True)
+        for name in ("isolated", "random", "measured", "predicted", "effort low"):
+            assert name in done.out
+        assert "Saving against accuracy" in (workspace / "run/plan.html").read_text()
+        assert len(server.bodies) == 560 + 120
+        assert cli("answer", *common, "--plan", "run/plan.json").status == 0
+        assert len(server.bodies) == 560 + 120
+
+
+def test_a_killed_job_resumes_and_an_edited_file_pays_only_for_new_rows(cli, workspace):
+    tasks = write_rows(workspace / "tasks.jsonl", parcel_rows(2000, False))
+    with serving(perfect(), delay=0.005) as server:
+        arguments = [
+            "answer",
+            str(tasks),
+            "-m",
+            "openai/x",
+            "--base-url",
+            server.url,
+            "--out",
+            "run",
+        ]
+        arguments += ["--system", SYSTEM, "--max-drop", "5", "--sizes", "5", "--concurrency", "4"]
+        with subprocess.Popen([sys.executable, "-m", "flexure", *arguments]) as process:
+            while len(server.bodies) < 300 and process.poll() is None:
+                time.sleep(0.005)
+            process.send_signal(signal.SIGKILL)
+        assert cli(*arguments).status == 0
+        batched = Counter(
+            n for text in server.answered.elements() if "Q02" in text for n in ITEM.findall(text)
+        )
+        assert sum(count - 1 for count in batched.values()) <= 4 * 5
+        calls = len(server.bodies)
+        write_rows(tasks, parcel_rows(2010, False))
+        assert cli(*arguments).status == 0
+        assert 0 < len(server.bodies) - calls <= 6
+    lines = (workspace / "run/answers.jsonl").read_text().splitlines()
+    assert (len(lines), all_right([json.loads(line) for line in lines])) == (2010, True)
+
+
+def test_a_stopped_job_still_writes_every_row(cli, workspace):
+    tasks = write_rows(workspace / "tasks.jsonl", parcel_rows(30, False))
+    with serving(perfect()) as server:
+        flags = ["--base-url", server.url, "--price", "1000,0", "--max-cost", "1", "--out", "run"]
+        assert cli("answer", tasks, "-m", "openai/x", *flags).status == 1
+    lines = [
+        json.loads(line) for line in (workspace / "run/answers.jsonl").read_text().splitlines()
+    ]
+    assert [line["id"] for line in lines] == [f"t{item}" for item in range(30)]
+    assert {line["status"] for line in lines} == {"ungraded", "failed"}
+
+
+def test_exports_keep_the_users_columns_and_never_hold_a_formula():
+    rows = [{"text": "=1+1", "answer": "", "note": "@x"}, {"text": "Again", "note": -5}] * 2
+    for name in ("out.csv", "out.xlsx"):
+        flexure.answer(rows, lambda prompt: "=SUM(A1:A9)", export=name, quiet=True)
+    with Path("out.csv").open(encoding="utf-8-sig") as file:
+        header, first, second, *copies = csv.reader(file)
+    assert header == ["text", "answer", "note", "model_answer", "model_status", "model_size"]
+    assert (first, second[2]) == (["'=1+1", "", "'@x", "'=SUM(A1:A9)", "ungraded", "1"], "-5")
+    assert copies == [first, second]
+    cells = list(openpyxl.load_workbook("out.xlsx").active.iter_rows())[1]
+    assert [(cells[at].value, cells[at].data_type) for at in (0, 3)] == [
+        ("=1+1", "s"),
+        ("=SUM(A1:A9)", "s"),
+    ]
+
+
+def test_an_embeddings_endpoint_is_paid_once_for_each_text():
+    texts = []
+
+    async def embed(request):
+        texts.append(text := (await request.json())["input"])
+        return web.json_response(
+            {"data": [{"embedding": ["tricky" in text, 1, len(text) % 3 / 9]}]}
+        )
+
+    app = Endpoint(None).application()
+    app.router.add_post("/v1/embeddings", embed)
+    with running(app) as address:
+        options = {"features": "openai/e", "embeddings_url": f"{address}/v1", "sizes": "6"}
+        made = flexure.plan(two_kinds(240), sturdy_when_even(), max_drop=3, **options, **JOB)
+    assert len(texts) == len(set(texts)) == 240
+    assert made.summary["evidence"]["saving"] > 0.3
+
+
+@pytest.mark.real_model
+def test_minilm_tells_the_kinds_apart():
+    options = {"features": "minilm", "sizes": "6", "max_drop": 4, "samples": 1}
+    made = flexure.plan(two_kinds(160), sturdy_when_even(), **options, **JOB)
+    answers = flexure.answer(two_kinds(260)[160:], sturdy_when_even(), plan=made, **JOB)
+    sizes = [each["size"] for each in answers]
+    assert sum(size > 1 for size in sizes[::2]) > 20 > 8 > sum(size > 1 for size in sizes[1::2])
