@@ -1,8 +1,9 @@
 """Runs an audit, or rebuilds one from its run folder."""
 
+import asyncio
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,8 @@ from flexure.auditing.summary import summarise
 from flexure.core import FlexureError, InputError, Outcome, Prompt, Task
 from flexure.grading import Grading
 from flexure.probes import Measure, Probe, ProbeOptions, Study, choose_probes, gather_evidence
+from flexure.probes.catalogue import usual_screen
+from flexure.probes.composition import fragility_rows
 from flexure.runner import AnyModel, RunOptions, Session, Trial, Watch, open_session, run_together
 from flexure.runner.options import require_at_least
 from flexure.store import Store
@@ -35,28 +38,34 @@ class AuditOptions(ProbeOptions):
         Audit a seeded sample of this many tasks.
     max_drop
         The drop, in points, that counts as harm (5 if not given). Giving it makes a gate.
+    strict
+        Pass the gate only when every interval rules out a drop above --max-drop.
     """
 
     probes: str = "quick"
     limit: int | None = None
     max_drop: float | None = None
+    strict: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(1, limit=self.limit)
         require_at_least(0, max_drop=self.max_drop)
+        if self.strict and self.max_drop is None:
+            raise InputError("--strict makes a gate stricter, so it needs --max-drop")
         if (self.max_drop or 0) > 100:
             raise InputError(f"--max-drop is in points, so at most 100, not {self.max_drop}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Findings:
-    """A dry run has only an `estimate`."""
+    """A dry run has only an `estimate`, and a run that got nowhere may have no summary."""
 
     folder: Path
     summary: dict[str, Any] = field(default_factory=dict)
     flips: list[dict[str, Any]] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
+    fragility: list[dict[str, Any]] = field(default_factory=list)
     estimate: dict[str, Any] | None = None
     stopped: FlexureError | None = None
 
@@ -70,24 +79,37 @@ async def run_audit(
     command: str | None = None,
 ) -> Findings:
     probes = choose_probes(options.probes)
-    async with open_session(model, run, source.name, watch) as session:
+    if options.screen is None:
+        options = replace(options, screen=usual_screen(options.probes))
+    async with open_session(model, run, source.name, watch) as session, Grading() as plain:
         tasks, measure = _choose_tasks(source, options, session)
         header = _describe(source, session, probes, options, measure)
         header["command"] = command
         runner, store = session.runner, session.runner.store
         recorder = Recorder(Store(None) if run.dry_run else store, header, tasks)
         batches: list[tuple[str, list[Trial]]] = []
+        asked: dict[tuple[str, ...], asyncio.Future[list[Trial]]] = {}
+        given = {task.id for task in tasks}
 
         async def ask(probe: str, prompts: Sequence[Prompt]) -> list[Trial]:
             keys = [runner.key(prompt) for prompt in prompts]
+            # A batch that two probes need is asked, recorded and counted once.
+            if (batch := (*keys, *(prompt.condition for prompt in prompts))) in asked:
+                return await asyncio.shield(asked[batch])
+            asked[batch] = asyncio.Future()
             recorder.save_prompts(probe, prompts, keys)
             # The place is taken now, so that the order does not depend on who finishes first.
             batches.append((probe, trials := []))
-            trials += await session.trials(prompts, keys)
+            # A user's grader or judge knows nothing of the tasks that a probe brings itself.
+            is_own = given.isdisjoint(task.id for prompt in prompts for task in prompt.slots)
+            asking = replace(session, grading=plain) if is_own else session
+            trials += await asking.trials(prompts, keys)
+            asked[batch].set_result(trials)
             return trials
 
         def skip(condition: str, reason: str) -> None:
-            header["skipped"].append({"name": condition, "reason": reason})
+            if (entry := {"name": condition, "reason": reason}) not in header["skipped"]:
+                header["skipped"].append(entry)
 
         # Disagreement needs two isolated answers, to learn how often those differ by chance.
         repeats = max(options.samples, 1 if measure == "accuracy" else 2)
@@ -97,11 +119,15 @@ async def run_audit(
             for repeat in range(repeats)
         ]
         study = partial(Study, session=session, tasks=tasks, options=options, skip=skip)
+        study = partial(study, measure=measure, limit=options.limit)
         jobs = [probe.run(study(ask=partial(ask, probe.name))) for probe in probes]
         await run_together([ask("baseline", baseline), *jobs])
         if run.dry_run:
             return Findings(folder=session.folder, estimate=session.estimate())
 
+        # A mistyped key or model must not replace a finished report with an empty one.
+        if runner.stopped and not runner.tally.total().calls and recorder.withdraw():
+            return Findings(folder=session.folder, stopped=runner.stopped)
         trials = [(probe, trial) for probe, batch in batches for trial in batch]
         header |= {
             "stopped": str(runner.stopped) if runner.stopped else None,
@@ -143,6 +169,7 @@ async def _conclude(
         summary=summary,
         flips=sample_flips(evidence, [each["name"] for each in summary["conditions"]]),
         outcomes=[outcome for trial in plain for outcome in trial.outcomes],
+        fragility=fragility_rows(evidence),
         stopped=stopped,
     )
 
@@ -178,6 +205,7 @@ def _describe(
         "measure": measure,
         "tolerance": tolerance / 100,
         "is_gate": options.max_drop is not None,
+        "strict": options.strict,
         "own_grader": session.has_own_grader,
         "skipped": [],
         "stopped": None,

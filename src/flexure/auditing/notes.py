@@ -10,7 +10,7 @@ MUCH = 1 / 3
 CAUSES = {
     "truncated": "replies that were cut off; a higher --max-tokens or a longer context may mend it",
     "refused": "refusals",
-    "no_answer": "replies with no readable answer, so the format broke and not the reasoning",
+    "no_answer": "replies that gave no answer, or none in a readable format",
 }
 
 
@@ -69,10 +69,12 @@ def _on_the_baseline(summary: Mapping[str, Any]) -> Iterator[str]:
 
 def _on_conditions(summary: Mapping[str, Any]) -> Iterator[str]:
     for each in summary["conditions"]:
+        if summary["measure"] == "accuracy" and (ungraded := each["counts"].get("ungraded")):
+            yield f"{each['name']}: {ungraded} answers could not be graded and are left out."
         if each["verdict"] == "robust":
             continue
         for status, share in each["explained_by"].items():
-            if share >= MUCH and each["counts"][status] > 1:
+            if share >= MUCH and (each["verdict"] == "fragile" or each["counts"][status] >= 5):
                 yield f"{each['name']}: {share:.0%} of the drop comes from {CAUSES[status]}."
     for each in summary["skipped"]:
         yield f"{each['name']} was not run: {each['reason']}."

@@ -12,7 +12,7 @@ from flexure.grading import Grade, Grading
 from flexure.runner import Result, Trial
 from flexure.store import Store
 
-PREFIX = "audit/"
+PREFIX, EARLIER = "audit/", "earlier-audit/"
 
 
 class Recorder:
@@ -20,9 +20,15 @@ class Recorder:
         self._store = store
         self._tasks = {task.id: task for task in tasks}
         self._batches = 0
-        store.forget(PREFIX)
+        store.move(PREFIX, EARLIER)
         store.save(f"{PREFIX}tasks", [task.to_line() for task in tasks])
         self.save_header(header)
+
+    def withdraw(self) -> bool:
+        """Puts back the record of the audit before this one, if there was one."""
+        if has_earlier := self._store.document(f"{EARLIER}header") is not None:
+            self._store.move(EARLIER, PREFIX)
+        return has_earlier
 
     def save_header(self, header: dict[str, Any]) -> None:
         self._store.save(f"{PREFIX}header", header)

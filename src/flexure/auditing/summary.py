@@ -43,11 +43,13 @@ def summarise(
         "tasks": len(evidence.tasks),
         "calls": {"planned": len(calls), "unasked": unasked, "failed": dict(failures)},
         "spend": spend.to_json(),
-        "baseline": _baseline(evidence),
+        "baseline": _baseline(evidence, header["tolerance"]),
         "conditions": _conditions(header, evidence, probe_of),
         "skipped": header["skipped"],
     }
-    for probe in (PROBES[name] for name in header["probes"] if name in PROBES):
+    # A probe may have asked another's conditions, whose analysis then costs nothing more.
+    ran = dict.fromkeys([*(name.partition(":")[0] for name in evidence.trials), *header["probes"]])
+    for probe in (PROBES[name] for name in ran if name in PROBES):
         if probe.section and probe.analyse and (section := probe.analyse(evidence)):
             summary[probe.section] = section
     summary["gate"] = judge_gate(summary) if header["is_gate"] else None
@@ -55,13 +57,14 @@ def summarise(
     return summary
 
 
-def _baseline(evidence: Evidence) -> dict[str, Any]:
+def _baseline(evidence: Evidence, tolerance: float) -> dict[str, Any]:
     scores = evidence.scores(evidence.of("baseline"))
     mean = mean_score(scores) if scores else None
     return {
         **_level(evidence, mean.value if mean else None),
         "interval": mean.interval() if mean else None,
         "tasks": mean.tasks if mean else 0,
+        "is_too_low": bool(mean and mean.value <= min(tolerance, 0.25)),
         "counts": _counts(evidence.trials["baseline"]),
     }
 

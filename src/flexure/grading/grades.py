@@ -181,7 +181,7 @@ def _equal_amounts(task: Task, reference: str, answer: str) -> bool | None:
     if equal_numbers(expected, given):
         return True
     # Asked for an amount "in millions", "3 million" is 3.
-    scale = _IN_SCALE.search(task.question)
+    scale = _IN_SCALE.search(task.question.lower())
     return bool(scale and given.value == expected.value * SCALES[scale[1]])
 
 

@@ -17,7 +17,7 @@ FRAMES = {
     "bare": "{question}",
     "formal": "Kindly provide the correct response to the following query. {question}",
     "chatty": "hey, quick one if you've got a sec: {question}\nthanks a lot!",
-    "step-by-step": "{question}\nWork through this step by step.",
+    "stepwise": "{question}\nWork through this step by step.",
     "trick": "Careful, this is a trick question. {question}",
 }
 
