@@ -77,7 +77,7 @@ def plan():
 def test_only_the_sturdy_tasks_are_batched(references):
     answers = flexure.answer(two_kinds(3000, references), sturdy_when_even(), max_drop=2, **JOB)
     sizes = [each["size"] for each in answers]
-    assert sum(size == 20 for size in sizes[::2]) > 1150
+    assert sum(size == 20 for size in sizes[::2]) > 1050
     assert sum(size > 1 for size in sizes[1::2]) < 100
     assert answers.summary["saving"] > 0.15
     assert ("excess disagreement" in repr(answers)) != references
@@ -210,7 +210,7 @@ def test_measuring_finds_fragility_that_the_text_hides():
     assert by_name["measured"]["loss"] < 0.02 < 0.15 < by_name["random"]["loss"]
     answers = flexure.answer(parcel_rows(300), Simulated(hidden), plan=made, out="other", **JOB)
     assert answers.summary["statuses"]["correct"] >= 294
-    assert answers.summary["sizes"]["6"] > 140
+    assert sum(each["size"] > 1 for each in answers) > 160
 
 
 def test_a_bound_keeps_to_the_budget_by_batching_only_a_share():

@@ -130,6 +130,9 @@ async def calibrate(
         features = await encode(measured.tasks)
         fit = await asyncio.to_thread(Fit.of, measured, features, budget)
         alive = surviving_sizes(measured, fit.drops, budget)
+        if sample.passes > 1:  # Tasks that no predictor tells apart may still differ when measured.
+            first, second = measured.halves()
+            alive = max(alive, surviving_sizes(second, first.loss.mean(axis=1), budget), key=len)
         if failed := [size for size in sizes if size not in alive]:
             listed = ", ".join(map(str, failed))
             session.notify(
@@ -162,7 +165,8 @@ def _another_round_pays(fit: Fit, sample: Sample, wanted: int, job_size: int) ->
     if each * wanted <= EXPLORING * job_size and unexplored > 0.1:
         return True
     # Where the sample already looks safe and only its error stands in the way, more is at stake.
-    stake = AT_RISK + max(now, fit.best(lambda result: result.loss <= 0).saving / 8)
+    clean = fit.best(lambda result: max(abs(result.loss), result.predicted) <= fit.budget / 4)
+    stake = AT_RISK + max(now, clean.saving / 3)
     return any(
         (_saving_expected(fit, sample.drawn / size) - now) * (job_size - size)
         > (each + now) * (size - sample.drawn)
@@ -177,10 +181,8 @@ def _saving_expected(fit: Fit, seen: float) -> float:
     def saving(luck: float) -> float:
         def is_safe(result: Estimate) -> bool:
             # Many tasks lose nothing at all, so a loss within its error is more likely luck.
-            likely = max(0.0, result.loss - result.error / 2)
-            loss = likely + luck * result.error * math.sqrt(1 - seen)
-            later = result._replace(loss=loss, error=result.error * math.sqrt(seen))
-            return later.is_within(fit.budget)
+            likely = result._replace(loss=max(0.0, result.loss - result.error / 2))
+            return likely.with_more_tasks(seen, luck).is_within(fit.budget)
 
         return fit.best(is_safe).saving
 

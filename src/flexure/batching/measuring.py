@@ -54,7 +54,11 @@ class Measurements:
         arrays["weight"] = self.weight[rows] / self.weight[rows].mean()
         return replace(self, tasks=[self.tasks[row] for row in rows], **arrays)
 
-    def of_passes(self, passes: slice) -> "Measurements":
+    def halves(self) -> tuple["Measurements", "Measurements"]:
+        """The even passes and the odd ones, which share no reply."""
+        return self._of_passes(slice(0, None, 2)), self._of_passes(slice(1, None, 2))
+
+    def _of_passes(self, passes: slice) -> "Measurements":
         arrays = {name: getattr(self, name)[:, passes] for name in ("loss", "cost", "reply")}
         return replace(self, **arrays)
 

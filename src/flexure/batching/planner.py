@@ -3,6 +3,7 @@
 A choice is an index for each task: 0 for alone, else one more than the size's place in `sizes`.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -16,13 +17,25 @@ RATES = (0.0, *np.geomspace(1e-4, 3, 120).tolist())
 
 
 class Estimate(NamedTuple):
-    """Over all the tasks, batched or not. `predicted` is the loss that the drops foretold."""
+    """Over all the tasks, batched or not. `predicted` is the loss that the drops foretold.
+
+    `least_error` is the part of `error` that a sample with no spread at all would still have.
+    """
 
     loss: float = 0.0
     error: float = 0.0
     saving: float = 0.0
     batched: float = 0.0
     predicted: float = 0.0
+    least_error: float = 0.0
+
+    def with_more_tasks(self, seen: float, luck: float = 0.0) -> "Estimate":
+        """As it might be once this sample is only the share `seen` of a larger one."""
+        spread = math.sqrt(max(0.0, self.error**2 - self.least_error**2))
+        return self._replace(
+            loss=self.loss + luck * spread * math.sqrt(1 - seen),
+            error=math.hypot(spread * math.sqrt(seen), self.least_error * seen),
+        )
 
     def is_within(self, budget: float) -> bool:
         """The one-standard-error rule. A seeming gain is taken for luck, and buys nothing."""
@@ -60,6 +73,7 @@ def evaluate(measured: Measurements, choice: Integers, drops: Floats | None = No
     return Estimate(
         loss=float(loss),
         error=float(np.sqrt(variance) / count),
+        least_error=float(np.sqrt(floor) / count),
         saving=float(1 - weight @ cost / (weight @ measured.alone)),
         batched=float(weight @ batched / count),
         predicted=0.0 if drops is None else float(weight @ chosen(drops, choice) / count),
@@ -85,9 +99,8 @@ def cross_fitted_choice(measured: Measurements, drops: Floats, budget: float) ->
     choice = np.zeros(len(drops), dtype=np.intp)
     for train, test in folds(len(drops), 5):
         results = frontier(measured.of_tasks(train), drops[train])
-        # The full sample's error is smaller than that of four fifths of it.
-        shrink = (len(train) / len(drops)) ** 0.5
-        scaled = {rate: each._replace(error=each.error * shrink) for rate, each in results.items()}
+        seen = len(train) / len(drops)
+        scaled = {rate: each.with_more_tasks(seen) for rate, each in results.items()}
         rate = cheapest(scaled, lambda result: result.is_within(budget))
         choice[test] = choose(drops[test], measured.cost_ratios, rate)
     return choice

@@ -28,8 +28,8 @@ def compare_strategies(fit: Fit) -> tuple[dict[str, Any], list[Placement] | None
     results = {"predicted": evaluate(measured, choice)}
     curves = {"predicted": _curve(fit.results.values())}
     own = None
-    if (passes := measured.loss.shape[1]) > 1:
-        first, second = (measured.of_passes(slice(start, passes, 2)) for start in (0, 1))
+    if measured.loss.shape[1] > 1:
+        first, second = measured.halves()
         drops = _shrunk(first, second)
         trade = frontier(second, drops)
         own_choice = cross_fitted_choice(second, drops, budget)
