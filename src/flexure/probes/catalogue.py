@@ -44,7 +44,14 @@ PROBES = {
         *encodings.PROBES,
     )
 }
-SUITES = {"quick": ["uppercase", "typos", "distractor", "templates", "compose"]}
+SUITES = {
+    "quick": ["uppercase", "typos", "distractor", "templates", "compose"],
+    **{
+        group: [name for name, probe in PROBES.items() if probe.group == group]
+        for group in ("natural", "encodings", "context", "limits")
+    },
+    "all": list(PROBES),
+}
 
 
 def choose_probes(given: str | Iterable[str | Callable[..., Any]]) -> list[Probe]:
