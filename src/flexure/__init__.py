@@ -4,13 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from flexure.api import Answers, Audit, Plan, answer, audit, check_grounding, plan
+    from flexure.api import (
+        Answers,
+        Audit,
+        Hardened,
+        Plan,
+        answer,
+        audit,
+        check_grounding,
+        harden,
+        plan,
+    )
     from flexure.core import FlexureError, InputError, Reply, Task, Usage
 
 __all__ = [
     "Answers",
     "Audit",
     "FlexureError",
+    "Hardened",
     "InputError",
     "Plan",
     "Reply",
@@ -19,6 +30,7 @@ __all__ = [
     "answer",
     "audit",
     "check_grounding",
+    "harden",
     "plan",
 ]
 

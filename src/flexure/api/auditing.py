@@ -59,7 +59,15 @@ class Audit:
         return as_frame(audit_page(self.summary, self._findings.flips))
 
 
-def audit(tasks: Any, model: AnyModel, *, quiet: bool = False, **options: Any) -> Audit:
+def audit(
+    tasks: Any,
+    model: AnyModel,
+    *,
+    junit: Path | None = None,
+    markdown: Path | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> Audit:
     """Finds the conditions under which `model` gets worse on `tasks`.
 
     `tasks` is a path, a list of dicts, a pandas frame or a Hugging Face dataset. `model` is
@@ -70,6 +78,6 @@ def audit(tasks: Any, model: AnyModel, *, quiet: bool = False, **options: Any) -
     source = read_tasks(tasks, read, notifier(quiet))
     findings = wait_for(lambda watch: run_audit(source, model, what, run, watch), quiet)
     if findings.summary:
-        write_findings(findings)
+        write_findings(findings, junit, markdown)
     raise_if_stopped(findings.stopped)
     return Audit(findings)

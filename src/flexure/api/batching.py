@@ -1,67 +1,45 @@
 """`flexure.plan`, `flexure.answer` and their results."""
 
 from collections.abc import Iterator
-from html import escape
 from pathlib import Path
 from typing import Any
 
 from flexure.api.calling import (
+    Result,
     as_frame,
-    as_text,
     notifier,
     raise_if_stopped,
     split_options,
     wait_for,
 )
-from flexure.batching import AnswerOptions, Done, PlanOptions, run_answer, run_plan
-from flexure.report import print_estimate
+from flexure.batching import AnswerOptions, PlanOptions, run_answer, run_plan
 from flexure.report.batching import plan_page, print_job, print_plan, write_plan_page
 from flexure.report.export import check_export, export_answers, read_answers
 from flexure.runner import AnyModel, RunOptions
 from flexure.tasks import ReadOptions, read_tasks
 
 
-class Plan:
-    """A batching plan, which can stand wherever the path of its `plan.json` can."""
+class Plan(Result):
+    """A batching plan, which can be given as `plan=` to `answer`."""
 
-    def __init__(self, done: Done) -> None:
-        self.path: Path = done.folder / "plan.json"
-        self.summary: dict[str, Any] = done.summary
-        self.estimate: dict[str, Any] | None = done.estimate
+    _file = "plan.json"
+    _print = staticmethod(print_plan)
 
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-    def __repr__(self) -> str:
-        if self.estimate:
-            return as_text(print_estimate, self.estimate)
-        return as_text(print_plan, self.summary)
-
-    def _repr_html_(self) -> str | None:
-        return None if self.estimate else as_frame(plan_page(self.summary))
+    def _repr_html_(self) -> str:
+        return super()._repr_html_() if self.estimate else as_frame(plan_page(self.summary))
 
 
-class Answers:
+class Answers(Result):
     """Iterates over `answers.jsonl`: a dict of id, answer, status and size for each input row."""
 
-    def __init__(self, done: Done) -> None:
-        self.path: Path = done.folder / "answers.jsonl"
-        self.summary: dict[str, Any] = done.summary
-        self.estimate: dict[str, Any] | None = done.estimate
+    _file = "answers.jsonl"
+    _print = staticmethod(print_job)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return iter(()) if self.estimate else read_answers(self.path)
 
     def __len__(self) -> int:
         return int(self.summary.get("rows", 0))
-
-    def __repr__(self) -> str:
-        if self.estimate:
-            return as_text(print_estimate, self.estimate)
-        return as_text(print_job, self.summary)
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{escape(repr(self))}</pre>"
 
 
 def plan(tasks: Any, model: AnyModel, *, quiet: bool = False, **options: Any) -> Plan:

@@ -5,15 +5,43 @@ from dataclasses import fields
 from difflib import get_close_matches
 from html import escape
 from io import StringIO
+from pathlib import Path
 from typing import Any, TypeVar
 
 from rich.console import Console
 
 from flexure.core import FlexureError, Interrupted, Notify, silent
+from flexure.report import print_estimate
 from flexure.report.progress import notify, run_with_progress
-from flexure.runner import Watch, run_sync
+from flexure.runner import Done, Watch, run_sync
 
 T = TypeVar("T")
+
+
+class Result:
+    """`summary` is what was found, and `path` the file that it is in. A dry run has `estimate`.
+
+    A result can be given wherever that path can.
+    """
+
+    _file: str
+    _print: Callable[[Console, Any], None]
+
+    def __init__(self, done: Done) -> None:
+        self.path: Path = done.folder / self._file
+        self.summary: dict[str, Any] = done.summary
+        self.estimate: dict[str, Any] | None = done.estimate
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        if self.estimate:
+            return as_text(print_estimate, self.estimate)
+        return as_text(self._print, self.summary)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(repr(self))}</pre>"
 
 
 def split_options(given: Mapping[str, Any], *kinds: Any) -> Iterator[Any]:

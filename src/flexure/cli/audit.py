@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -5,6 +6,8 @@ from cyclopts import Parameter
 from flexure.auditing import AuditOptions, Findings, run_audit
 from flexure.cli.common import (
     CommandLine,
+    JUnitFile,
+    MarkdownFile,
     ModelName,
     Reading,
     Running,
@@ -13,6 +16,7 @@ from flexure.cli.common import (
     stopped_status,
 )
 from flexure.report import print_estimate, print_summary, write_findings
+from flexure.report.advice import next_step
 from flexure.report.progress import notify, run_with_progress
 from flexure.report.terminal import say
 from flexure.runner import RunOptions
@@ -27,6 +31,8 @@ def audit(
     options: Annotated[AuditOptions, Parameter(name="*", group="The audit")] = AuditOptions(),
     run: Running = RunOptions(),
     read: Reading = ReadOptions(),
+    junit: JUnitFile = None,
+    markdown: MarkdownFile = None,
     invocation: CommandLine = None,
 ) -> int:
     source = read_tasks(tasks, read, notify)
@@ -37,7 +43,7 @@ def audit(
         print_estimate(output, findings.estimate)
         return 0
     if findings.summary:
-        show_findings(findings)
+        show_findings(findings, junit, markdown)
     if findings.stopped:
         return stopped_status(findings.stopped)
     gate = findings.summary["gate"]
@@ -46,8 +52,9 @@ def audit(
     return 3 if gate and not gate["passed"] else 0
 
 
-def show_findings(findings: Findings) -> None:
-    write_findings(findings)
+def show_findings(findings: Findings, junit: Path | None, markdown: Path | None) -> None:
+    write_findings(findings, junit, markdown)
     if findings.summary["spend"]["calls"] or not findings.stopped:
         print_summary(output, findings.summary)
         say(output, f"Report: {findings.folder / 'report.html'}")
+        say(output, "Next: {}.\n  {}".format(*next_step(findings.summary)))

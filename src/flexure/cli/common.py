@@ -30,6 +30,8 @@ ModelName = Annotated[
 ]
 Reading = Annotated[ReadOptions, Parameter(name="*", group="Reading the tasks")]
 Running = Annotated[RunOptions, Parameter(name="*", group="Calling the model")]
+JUnitFile = Annotated[Path | None, Parameter(help="Also write JUnit XML to this file.")]
+MarkdownFile = Annotated[Path | None, Parameter(help="Also write a Markdown summary to this file.")]
 CommandLine = Annotated[Invocation | None, Parameter(parse=False)]
 
 output = Console()

@@ -70,6 +70,8 @@ class Settings:
     reasoning_effort: str | None = None
     thinking_budget: int | None = None
     logprobs: bool | None = None
+    # Phrasings to vote across. The runner asks each; no endpoint sees this.
+    votes: tuple[str, ...] | None = None
     extra_body: Mapping[str, Any] | None = field(default=None, hash=False)
 
     def given(self) -> dict[str, Any]:

@@ -13,6 +13,9 @@ from flexure.runner import Trial, run_together
 
 async def ask_composed(study: Study, size: int) -> list[Trial]:
     condition = composed(size)
+    if study.session.template.alone:
+        study.skip(condition, "the template keeps every task alone")
+        return []
     if size > len(study.tasks):
         study.skip(condition, f"there are only {len(study.tasks)} tasks")
         return []

@@ -17,6 +17,12 @@ PLACEHOLDERS: dict[Kind, str] = {
     "yesno": "<yes or no>",
     "text": "<answer>",
 }
+_TYPES: dict[str, tuple[Any, str]] = {
+    "system": (str | None, "text"),
+    "examples": (list, "a list of turns"),
+    "votes": (list, "a list of texts"),
+    "alone": (bool, "true or false"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +35,10 @@ class Template:
     label: str = "Q{nn}. "
     frame: str = "{question}"
     closing: str = CLOSING
+    # The prompt is asked once with each of these before it, and the commonest answer is kept.
+    votes: tuple[str, ...] = ()
+    # Tasks never share a prompt.
+    alone: bool = False
 
     def __post_init__(self) -> None:
         if "{question}" not in self.frame:
@@ -46,7 +56,8 @@ class Template:
         return (*system, *self.examples, Message("user", "\n\n".join(filter(None, parts))))
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"examples": [message._asdict() for message in self.examples]}
+        examples = [message._asdict() for message in self.examples]
+        return asdict(self) | {"examples": examples, "votes": list(self.votes)}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Template":
@@ -54,10 +65,12 @@ class Template:
         for name, value in stored.items():
             if name not in known:
                 raise InputError(f"a template has no {name!r}; it has {', '.join(known)}")
-            optional = name == "system" and value is None
-            if name != "examples" and not optional and not isinstance(value, str):
-                raise InputError(f"a template's {name} must be text")
-        return cls(**{**stored, "examples": _messages(stored.get("examples", []))})
+            expected, description = _TYPES.get(name, (str, "text"))
+            items = value if name == "votes" and isinstance(value, list) else ()
+            if not isinstance(value, expected) or not all(isinstance(each, str) for each in items):
+                raise InputError(f"a template's {name} must be {description}")
+        examples, votes = _messages(stored.get("examples", [])), tuple(stored.get("votes", ()))
+        return cls(**{**stored, "examples": examples, "votes": votes})
 
 
 def state_task(task: Task) -> str:

@@ -60,7 +60,7 @@ def print_plan(console: Console, plan: Summary) -> None:
     say(console)
     for finding in panel.findings:
         say(console, finding)
-    say(console, _calls(plan["this_run"]))
+    say(console, words.new_calls(plan["this_run"]))
 
 
 def print_job(console: Console, job: Summary) -> None:
@@ -90,7 +90,7 @@ def print_job(console: Console, job: Summary) -> None:
             f"changed them by {words.points(-check['loss'])} points "
             f"(standard error {check['error'] * 100:.1f}).",
         )
-    say(console, _calls(job["this_run"]))
+    say(console, words.new_calls(job["this_run"]))
 
 
 def _job_remarks(job: Summary) -> Iterator[str]:
@@ -162,12 +162,6 @@ def _budget(holder: Summary) -> str:
 
 def _amount(value: float, holder: Summary) -> str:
     return words.money(value) if holder["unit"] == "dollars" else f"{value:,.0f} tokens"
-
-
-def _calls(now: Summary) -> str:
-    return (
-        f"This run made {words.plural(now['calls'], 'new call')}, cost {words.money(now['cost'])}."
-    )
 
 
 def _figures(row: Summary) -> tuple[str, ...]:

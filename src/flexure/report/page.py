@@ -9,6 +9,7 @@ from importlib.resources import files
 from typing import Any
 
 from flexure.report import words
+from flexure.report.advice import next_step
 from flexure.report.charts import fit_scale
 from flexure.report.panels import panels_of
 from flexure.report.words import Summary
@@ -31,7 +32,13 @@ def render(name: str, **values: Any) -> str:
 
 
 def audit_page(summary: Summary, flips: Sequence[Summary]) -> str:
-    return render("audit.html", summary=summary, flips=flips, panels=panels_of(summary))
+    return render(
+        "audit.html",
+        summary=summary,
+        flips=flips,
+        panels=panels_of(summary),
+        next_step=next_step(summary),
+    )
 
 
 def differences(original: str, changed: str) -> list[tuple[str, bool]]:

@@ -105,6 +105,16 @@ def spending(summary: Summary) -> str:
     return sentence
 
 
+def new_calls(now: Summary) -> str:
+    return f"This run made {plural(now['calls'], 'new call')}, cost {money(now['cost'])}."
+
+
+def per_correct(row: Summary) -> str:
+    if row["cost_per_correct"] is not None:
+        return money(row["cost_per_correct"])
+    return f"{count(row['tokens_per_correct'])} tokens" if row["tokens_per_correct"] else "unknown"
+
+
 def gate(summary: Summary) -> list[str]:
     result = summary["gate"]
     return [

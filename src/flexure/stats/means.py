@@ -64,6 +64,16 @@ class Mean:
             return 1.0
         return float(stdtr(self.clusters - 1, -self._with(self.best_prompt).quantile_of(level)))
 
+    def negated(self) -> "Mean":
+        return replace(
+            self,
+            value=-self.value,
+            third_moment=-self.third_moment,
+            worst_prompt=-self.best_prompt,
+            best_prompt=-self.worst_prompt,
+            limits=(-self.limits[1], -self.limits[0]),
+        )
+
     def grown_to(self, tasks: int) -> "Mean":
         """The same estimate and spread, had there been this many tasks."""
         factor = tasks / self.tasks

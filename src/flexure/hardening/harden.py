@@ -1,0 +1,209 @@
+"""Half of the tasks choose the most robust prompt, and the other half test it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from flexure.core import InputError, StopRun, Task
+from flexure.core.files import write_json
+from flexure.hardening.candidates import built_in, own
+from flexure.hardening.scoring import Trying, Variant, scored_by_all, try_candidate
+from flexure.probes import Probe, choose_probes, perturb_all
+from flexure.prompts import Template, state_task
+from flexure.runner import AnyModel, Done, RunOptions, Session, Watch, open_session, run_together
+from flexure.runner.options import require_at_least, whole_numbers
+from flexure.stats import Pair, paired_change
+from flexure.stats.robust import Objective
+from flexure.tasks import TaskSet, sample_tasks
+
+FORMAT = 1
+FEWEST_TASKS = 8
+# Candidates this close in robust accuracy count as equal, and the cheaper one wins.
+TIE = 0.01
+
+
+@dataclass(frozen=True, kw_only=True)
+class HardenOptions:
+    """What to try, and against what.
+
+    Parameters
+    ----------
+    candidates
+        Files of your own prompts, separated by commas: text (parted by --- lines) or JSON.
+    only_own
+        Leave out the built-in candidates.
+    probes
+        The perturbations to withstand, separated by commas; compose may be among them.
+    sizes
+        The sizes for compose.
+    objective
+        How the variants are weighted: kl or chi2 (towards the worst, by --rho), or worst alone.
+    rho
+        How far the weights may stray from even ones.
+    limit
+        Use a seeded sample of this many tasks.
+    samples
+        How many times each task is asked under each variant.
+    """
+
+    candidates: str | None = None
+    only_own: bool = False
+    probes: str = "uppercase,typos,distractor"
+    sizes: str = "6"
+    objective: Objective = "kl"
+    rho: float = 0.5
+    limit: int | None = None
+    samples: int = 1
+
+    def __post_init__(self) -> None:
+        require_at_least(0, rho=self.rho)
+        require_at_least(1, limit=self.limit, samples=self.samples)
+        if self.objective not in ("kl", "chi2", "worst"):
+            raise InputError(f"--objective is kl, chi2 or worst, not {self.objective}")
+        if self.only_own and not self.candidates:
+            raise InputError("--only-own needs --candidates")
+
+
+async def run_harden(
+    source: TaskSet, model: AnyModel, options: HardenOptions, run: RunOptions, watch: Watch
+) -> Done:
+    async with open_session(model, run, source.name, watch) as session:
+        halves = _halves(source, options, session)
+        choosing, confirming = (_variants(half, options, session) for half in halves)
+        original, shared = session.template, any(each.size > 1 for each in choosing.values())
+        candidates = {
+            "original": original,
+            **own(options.candidates, original),
+            **({} if options.only_own else built_in(original, shared)),
+        }
+        if skipped := [each.name for each in choose_probes(options.probes) if not _is_usable(each)]:
+            watch.notify(
+                f"Left out, since they change more than a task's text: {', '.join(skipped)}."
+            )
+        tried = await _try_all(session, candidates, choosing, options)
+        if run.dry_run:
+            note = "Confirming a winner then asks it and the original on as many tasks again."
+            return Done(folder=session.folder, estimate=session.estimate(note))
+        try:
+            summary = await _decide(session, candidates, tried, confirming, options)
+        except StopRun as error:
+            return Done(folder=session.folder, stopped=session.runner.stopped or error)
+        summary |= {"source": source.name, "this_run": session.runner.tally.to_json()}
+        write_json(prompt_path(session.folder), summary)
+        return Done(folder=session.folder, summary=summary)
+
+
+def prompt_path(folder: Path) -> Path:
+    return folder / "prompt.json"
+
+
+async def _decide(
+    session: Session,
+    candidates: Mapping[str, Template],
+    tried: Mapping[str, Trying],
+    fresh: Mapping[str, Variant],
+    options: HardenOptions,
+) -> dict[str, Any]:
+    tasks, weighing = _scored(session, tried), (options.objective, options.rho)
+    ranking = [each.to_json(tasks, *weighing) | {"name": name} for name, each in tried.items()]
+    ranking.sort(key=lambda row: -row["robust"])
+    close = [row for row in ranking if row["robust"] >= ranking[0]["robust"] - TIE]
+    leader = min(close, key=lambda row: row["cost_per_correct"] or row["tokens_per_correct"] or 0)[
+        "name"
+    ]
+    if any(row["name"] == "original" for row in close):
+        leader = "original"
+    confirmation = None
+    if leader != "original":
+        pair = {name: candidates[name] for name in ("original", leader)}
+        again = await _try_all(session, pair, fresh, options)
+        unseen, before, after = _scored(session, again), again["original"], again[leader]
+        # Both sets of weights lean against the leader, so that noise cannot make it win.
+        usual, harshest = (
+            tried["original"].weights(tasks, *weighing),
+            after.weights(unseen, *weighing),
+        )
+        gain = paired_change(
+            [
+                Pair(
+                    task,
+                    before.replies.get(task, task),
+                    before.weighted(task, usual),
+                    after.weighted(task, harshest),
+                )
+                for task in unseen
+            ]
+        )
+        confirmation = {"tasks": len(unseen), "gain": gain.value, "interval": gain.interval()}
+        confirmation |= {
+            "rows": [{"name": n} | each.to_json(unseen, *weighing) for n, each in again.items()]
+        }
+    winner = leader if confirmation and gain.interval()[0] > 0 else "original"
+    return {
+        "format": FORMAT,
+        "template": candidates[winner].to_json(),
+        "model": session.runner.model.name,
+        "winner": winner,
+        "leader": leader,
+        "objective": options.objective,
+        "rho": options.rho,
+        "tasks": len(tasks),
+        "ranking": ranking,
+        "confirmation": confirmation,
+    }
+
+
+async def _try_all(
+    session: Session,
+    candidates: Mapping[str, Template],
+    variants: Mapping[str, Variant],
+    options: HardenOptions,
+) -> dict[str, Trying]:
+    jobs = (try_candidate(session, each, variants, options.samples) for each in candidates.values())
+    return dict(zip(candidates, await run_together(jobs), strict=True))
+
+
+def _scored(session: Session, tried: Mapping[str, Trying]) -> list[str]:
+    tasks = scored_by_all(list(tried.values()))
+    if session.runner.stopped or len(tasks) < FEWEST_TASKS / 2:
+        raise StopRun(f"only {len(tasks)} tasks could be graded under every candidate")
+    return tasks
+
+
+def _halves(source: TaskSet, options: HardenOptions, session: Session) -> list[list[Task]]:
+    gradable = (task for task in source if task.answers or session.has_own_grader)
+    # A copy of a question in both halves would let the first half judge itself.
+    distinct = {state_task(task): task for task in gradable}.values()
+    tasks = sample_tasks(distinct, options.limit, session.options.seed)
+    if len(tasks) < FEWEST_TASKS:
+        raise InputError(
+            f"harden needs at least {FEWEST_TASKS} different tasks with references, or with "
+            f"--grader or --judge, and has {len(tasks)}"
+        )
+    Random(session.options.seed).shuffle(tasks)
+    return [tasks[0::2], tasks[1::2]]
+
+
+def _is_usable(probe: Probe) -> bool:
+    return bool(probe.perturbation) or probe.name == "compose"
+
+
+def _variants(
+    tasks: Sequence[Task], options: HardenOptions, session: Session
+) -> dict[str, Variant]:
+    variants = {"as given": Variant(tasks)}
+    for probe in choose_probes(options.probes):
+        if probe.name == "compose":
+            sizes = whole_numbers("sizes", options.sizes)
+            variants |= {f"compose:{k}": Variant(tasks, min(k, len(tasks))) for k in sizes}
+        elif probe.perturbation:
+            changed = perturb_all(
+                probe.name, probe.perturbation(tasks), tasks, session.options.seed
+            )
+            by_id = {task.id: task for task in changed}
+            variants[probe.name] = Variant([by_id.get(task.id, task) for task in tasks])
+    if len(variants) == 1:
+        raise InputError("--probes must name a perturbation of a task's text, or compose")
+    return variants

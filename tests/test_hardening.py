@@ -1,0 +1,106 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+from scipy.special import rel_entr
+
+import flexure
+from flexure.stats.robust import robust_weights
+from tests.simulator import Simulated, parcel_rows, serving, truth, write_rows
+
+pytestmark = pytest.mark.usefixtures("workspace")
+
+
+def harden(model, count=160, **options):
+    return flexure.harden(
+        parcel_rows(count), model, quiet=True, **{"probes": "uppercase"} | options
+    )
+
+
+def test_the_worst_case_wins_over_the_average_and_audit_takes_the_winner():
+    def chance(seen):
+        if "restate" in seen.text:
+            return 1 if seen.item % 10 else 0
+        return 0.45 if seen.is_uppercase else 1
+
+    result = harden(
+        Simulated(chance), 240, probes="uppercase,typos,distractor,whitespace,punctuation"
+    )
+    ranking = {row["name"]: row for row in result.summary["ranking"]}
+    assert abs(ranking["restate"]["mean"] - ranking["original"]["mean"]) < 0.05
+    assert (result.summary["winner"], result.improved) == ("restate", True)
+    assert result.summary["tasks"] == result.summary["confirmation"]["tasks"] == 120
+    audited = flexure.audit(
+        parcel_rows(100), Simulated(chance), template=result, probes="uppercase"
+    )
+    assert audited["uppercase"]["change"] == 0
+
+
+def test_noise_does_not_crown_a_winner():
+    results = [harden(Simulated(lambda seen: 0.7, seed=seed), 40) for seed in range(12)]
+    assert any(each.summary["leader"] != "original" for each in results)
+    assert not any(each.improved for each in results)
+    assert "Nothing beats the original" in repr(results[0])
+
+
+def test_the_cheaper_of_two_equals_wins():
+    model = Simulated(lambda seen: not seen.is_uppercase or "Mind" in seen.text)
+    long = "Mind the capitals. " * 40 + "{question}"
+    result = harden(model, 40, candidates=[long, "Mind it. {question}"], only_own=True)
+    assert result.summary["winner"] == "own-2"
+
+
+def test_a_vote_is_the_majority_costs_all_its_calls_and_is_paid_once():
+    Path("vote.json").write_text(json.dumps({"votes": ["", "Bad.", "Fine."]}))
+    model = Simulated(lambda seen: not seen.text.startswith("Bad") or seen.item % 2)
+    options = {"template": "vote.json", "probes": "compose", "sizes": "4", "screen": 0}
+    for _ in range(2):
+        result = flexure.audit(parcel_rows(12), model, **options)
+        assert result.summary["baseline"]["accuracy"] == result["compose:4"]["accuracy"] == 1
+        assert (model.calls, result.summary["spend"]["output_tokens"]) == (3 * 15, 3 * 3 * 24)
+    answers = flexure.answer(parcel_rows(12, False), model, template="vote.json", out="job")
+    assert [each["answer"] for each in answers] == [str(truth(item)) for item in range(12)]
+
+
+def test_a_fresh_context_mends_composition_and_answer_then_batches_nothing():
+    model = Simulated(lambda seen: seen.size == 1)
+    result = harden(model, 60, probes="compose", sizes="3")
+    assert result.summary["winner"] == "fresh-context"
+    answers = flexure.answer(parcel_rows(900), model, template=result, max_drop=20, quiet=True)
+    assert (answers.summary["sizes"], answers.summary["calibration"]) == ({"1": 900}, 0)
+
+
+def test_the_command_reads_candidates_and_needs_references(cli, workspace):
+    (workspace / "mine.txt").write_text("Be calm.\n---\nRead calmly: {question}\n")
+    with serving(Simulated(lambda seen: not seen.is_uppercase or "calmly" in seen.text)) as server:
+        common = [
+            "-m",
+            "openai/x",
+            "--base-url",
+            server.url,
+            "--candidates",
+            "mine.txt",
+            "--only-own",
+        ]
+        done = cli("harden", write_rows(workspace / "a.jsonl", parcel_rows(30)), *common)
+        assert (done.status, "mine.txt#2 beats the original" in done.out) == (0, True)
+        done = cli("harden", write_rows(workspace / "b.jsonl", parcel_rows(30, False)), *common)
+    assert (done.status, "references" in done.err) == (2, True)
+
+
+@pytest.mark.parametrize("objective", ["kl", "chi2"])
+def test_robust_weights_match_a_general_optimiser(objective):
+    errors, even = np.array([0.1, 0.15, 0.2, 0.4]), np.full(4, 0.25)
+    divergence = {
+        "kl": lambda q: rel_entr(q, even).sum(),
+        "chi2": lambda q: ((q - even) ** 2 / even).sum(),
+    }
+    constraints = [
+        {"type": "eq", "fun": lambda q: q.sum() - 1},
+        {"type": "ineq", "fun": lambda q: 0.3 - divergence[objective](q)},
+    ]
+    best = minimize(lambda q: -q @ errors, even, bounds=[(1e-9, 1)] * 4, constraints=constraints)
+    assert robust_weights(list(errors), objective, 0.3) == pytest.approx(best.x, abs=2e-3)
+    assert robust_weights(list(errors), objective, 0) == pytest.approx(even, abs=1e-4)
