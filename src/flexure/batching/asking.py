@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from flexure.core import Outcome, Status, Task, Usage
+from flexure.grading import Grade
 from flexure.prompts import state_task
 from flexure.runner import Session, Trial
 from flexure.runner.tally import CHARACTERS_PER_TOKEN, estimate_input
@@ -80,7 +81,7 @@ class Asker:
                 trial.key,
             )
             for outcome, usable, length in zip(
-                trial.outcomes, _usable(trial.outcomes), own, strict=True
+                trial.outcomes, usable_slots(trial.outcomes), own, strict=True
             )
         ]
 
@@ -101,7 +102,7 @@ class Asker:
         return Cost(reading, (price.cost(usage) or 0.0) - reading)
 
 
-def _usable(outcomes: Sequence[Outcome]) -> list[bool]:
+def usable_slots(outcomes: Sequence[Outcome | Grade]) -> list[bool]:
     read = [each.extracted is not None and each.status != "failed" for each in outcomes]
     # A list that just stops short may have skipped a task and numbered on, shifting all after it.
     stops_short = outcomes[-1].status == "no_answer" and read == sorted(read, reverse=True)

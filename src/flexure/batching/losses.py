@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from flexure.batching.asking import Answer, Asker
 from flexure.core import SCORED, Task
+from flexure.grading import Grading
 
 # Below this, disagreement says so little about accuracy that scaling it up is guesswork.
 LEAST_SENSITIVITY = 0.25
@@ -50,21 +51,25 @@ async def isolate(asker: Asker, task: Task, repeat: int = 0) -> Isolated | None:
     second = await asker.alone(task, 2 * repeat + 1)
     if not second.usable:
         return None
-    return Isolated(task, (first, second), await _agree(asker, task, first, second))
+    return Isolated(task, (first, second), await agree(asker.session.grading, task, first, second))
 
 
 async def loss_of(asker: Asker, isolated: Isolated, answer: Answer) -> float:
     """The fall in accuracy, or else the excess disagreement. Noise can make it negative."""
     if isolated.is_graded:
         return isolated.score - (answer.status == "correct")
-    agreements = [await _agree(asker, isolated.task, answer, each) for each in isolated.answers]
+    return await excess_disagreement(asker.session.grading, isolated, answer)
+
+
+async def excess_disagreement(grading: Grading, isolated: Isolated, answer: Answer) -> float:
+    agreements = [await agree(grading, isolated.task, answer, each) for each in isolated.answers]
     return isolated.score - fmean(agreements)
 
 
-async def _agree(asker: Asker, task: Task, first: Answer, second: Answer) -> bool:
+async def agree(grading: Grading, task: Task, first: Answer, second: Answer) -> bool:
     if first.text is None or second.text is None:
         return False
-    return await asker.session.grading.same(task, first.text, second.text)
+    return await grading.same(task, first.text, second.text)
 
 
 def corrections(sample: Iterable[Isolated]) -> dict[str, float]:

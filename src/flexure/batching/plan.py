@@ -61,6 +61,7 @@ class Plan:
     holds_for: dict[str, Any]
     budget: float
     confidence: float | None = None
+    kinds: list[str] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
     cost_ratios: list[float] = field(default_factory=list)
     corrections: dict[str, float] = field(default_factory=dict)
@@ -123,6 +124,7 @@ class Plan:
             },
             budget=float(stored["budget"]),
             confidence=stored["confidence"] and float(stored["confidence"]),
+            kinds=[str(kind) for kind in stored["kinds"]],
             sizes=[int(size) for size in stored["sizes"]],
             cost_ratios=[float(ratio) for ratio in stored["cost_ratios"]],
             corrections={form: float(each) for form, each in stored["corrections"].items()},

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from flexure.core import CallError, FlexureError, InputError, Prompt, Reply, StopRun
 from flexure.models import anthropic, openai
-from flexure.models.address import find_proxy, hide, parse_address
+from flexure.models.address import Address, find_proxy, hide, parse_address
 from flexure.models.base import Model
-from flexure.models.dialect import Body
+from flexure.models.dialect import Body, Dialect
 from flexure.models.failures import complaint, failure
 from flexure.models.providers import Provider
 from flexure.models.reading import BodyReader, decode
@@ -70,13 +70,21 @@ class RemoteModel(Model):
         try:
             reply: Reply = self._protocol.read_reply(await self._exchange(prompt))
         except FlexureError as error:
-            message = storable(hide(f"{self.name}: {error}", self._secrets))
-            if len(message) > _LONGEST_MESSAGE:
-                message = message[:_LONGEST_MESSAGE] + "..."
-            error.args = (message,)
             # What it was raised from may hold the URL or the headers.
-            raise error from None
+            raise self.presentable(error) from None
         return flag_shortened(prompt, self._without_secrets(reply))
+
+    def presentable(self, error: FlexureError) -> FlexureError:
+        """The same error, with a message that names the model, is short and holds no secret."""
+        message = storable(hide(f"{self.name}: {error}", self._secrets))
+        if len(message) > _LONGEST_MESSAGE:
+            message = message[:_LONGEST_MESSAGE] + "..."
+        error.args = (message,)
+        return error
+
+    def route(self) -> tuple[Address, str, Dialect]:
+        """The address, the key and the dialect, for a caller that makes its own requests."""
+        return self._address, self._key, self._dialect
 
     async def aclose(self) -> None:
         session, self._session = self._session, None
