@@ -10,10 +10,14 @@ COMMANDS = {
     "audit": "Find the conditions under which a model gets worse on your tasks.",
     "plan": "Measure which tasks survive batching, and write plan.json.",
     "answer": "Answer every task, batching only those that survive it.",
+    "serve": "Run an OpenAI-compatible proxy that batches live requests by a plan.",
+    "harden": "Find the most robust prompt, and confirm it on unseen tasks.",
+    "compare": "Set audits of several models side by side, with no model call.",
     "report": "Rebuild an audit's summary and report, with no model call.",
     "tasks": "Print tasks as they are read, or as perturbed, as JSON Lines.",
     "grade": "Grade replies that were recorded elsewhere.",
     "probes": "List the probes, with an example of each.",
+    "lab": "Train robustness into a model, or experiment on its attention.",
 }
 
 

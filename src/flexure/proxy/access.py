@@ -1,0 +1,77 @@
+"""Who may call, and whose key goes upstream."""
+
+import hmac
+import ipaddress
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from flexure.proxy.responses import Failure, Headers
+from flexure.proxy.upstream import end_to_end
+
+TOKEN_VARIABLE = "FLEXURE_PROXY_TOKEN"
+_TOKEN_HEADER = "x-flexure-token"
+_KEY_HEADERS = frozenset({"authorization", "api-key", "x-api-key", "x-goog-api-key"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Access:
+    """`always_lends` where no caller could bring the key: one in the base URL, or `local/`'s."""
+
+    authorization: str | None = field(repr=False)
+    token: str = field(repr=False)
+    on_loopback: bool
+    always_lends: bool
+
+    def admit(self, request: web.Request) -> Headers:
+        """The headers to send upstream. Raises Failure for a caller that may not pass."""
+        given = end_to_end(request.headers)
+        headers = tuple(
+            (name, value)
+            for name, value in given
+            if name != _TOKEN_HEADER and not self._is_token(name, value)
+        )
+        if self.token and not any(self._is_token(name, value) for name, value in given):
+            raise Failure.of(
+                401,
+                "invalid_api_key",
+                "This proxy needs its token, as the API key or in the header X-Flexure-Token.",
+            )
+        brings_key = any(name in _KEY_HEADERS for name, _ in headers) and not self.always_lends
+        if brings_key or not (self.token or self.on_loopback):
+            return headers
+        if not self.token and _is_from_web_page(request):
+            raise Failure.of(
+                403,
+                "foreign_origin",
+                "The proxy lends no key to a request with a foreign Origin or Host. "
+                f"Send your own key, or set {TOKEN_VARIABLE}.",
+            )
+        if not self.authorization:
+            return headers
+        others = (pair for pair in headers if pair[0] != "authorization")
+        return (*others, ("authorization", self.authorization))
+
+    def _is_token(self, name: str, value: str) -> bool:
+        if not self.token or (name != _TOKEN_HEADER and name not in _KEY_HEADERS):
+            return False
+        offered = value.rpartition(" ")[2].encode(errors="replace")
+        return hmac.compare_digest(offered, self.token.encode())
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _is_from_web_page(request: web.Request) -> bool:
+    """Any page can post to loopback, and with a rebound name of its own can read the reply."""
+    host = request.headers.get("Host", "")
+    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+    return (
+        not is_loopback(name)
+        or request.headers.get("Origin") not in (None, f"http://{host}")
+        or request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
+    )

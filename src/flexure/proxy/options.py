@@ -1,0 +1,54 @@
+"""The options of `serve`."""
+
+from dataclasses import dataclass
+
+from flexure.core import InputError
+from flexure.runner.options import require_at_least
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeOptions:
+    """Where to listen, where to send, and how much to hold.
+
+    Parameters
+    ----------
+    port
+        The port to listen on. With 0, a free one is chosen.
+    host
+        The address to listen on. Beyond loopback, set FLEXURE_PROXY_TOKEN.
+    base_url
+        An OpenAI-compatible server other than the provider's own.
+    window
+        The most seconds that a request waits for others to share its prompt.
+    check_share
+        The share of merged requests that the running check also asks alone, twice.
+    max_queue
+        The most requests under way at once. Further ones get status 429.
+    max_body
+        The largest request, in MiB. A larger one gets status 413.
+    timeout
+        Seconds of silence after which a call counts as dropped.
+    drain
+        The most seconds that requests under way get to finish, after SIGTERM or Ctrl-C.
+    """
+
+    port: int = 8400
+    host: str = "127.0.0.1"
+    base_url: str | None = None
+    window: float = 0.05
+    check_share: float = 0.02
+    max_queue: int = 4096
+    max_body: float = 32
+    timeout: float = 600
+    drain: float = 25
+
+    def __post_init__(self) -> None:
+        require_at_least(0, window=self.window, drain=self.drain)
+        require_at_least(1, max_queue=self.max_queue)
+        require_at_least(0.001, max_body=self.max_body, timeout=self.timeout)
+        if not 0 <= self.port <= 65535:
+            raise InputError(f"--port must lie between 0 and 65535, not {self.port}")
+        if not self.host.strip():
+            raise InputError("--host is empty: give an address, such as 127.0.0.1")
+        if not 0 <= self.check_share <= 1:
+            raise InputError(f"--check-share must lie between 0 and 1, not {self.check_share}")

@@ -1,0 +1,105 @@
+"""What the proxy itself says to a caller, in OpenAI's shapes."""
+
+import json
+import secrets
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple
+from itertools import accumulate, pairwise
+from typing import Any
+
+from aiohttp import web
+
+from flexure.core import Reply, Usage
+
+Headers = tuple[tuple[str, str], ...]
+
+_FINISH_REASONS = {"length": "length", "refusal": "content_filter"}
+
+
+class Failure(Exception):
+    """An error response: the proxy's own, or the upstream's as it came."""
+
+    def __init__(self, status: int, body: bytes, headers: Iterable[tuple[str, str]]) -> None:
+        self.status, self.body, self.headers = status, body, tuple(headers)
+
+    @classmethod
+    def of(cls, status: int, code: str, message: str, *, retry: bool = False) -> "Failure":
+        kind = "server_error" if status >= 500 else "invalid_request_error"
+        kind = "rate_limit_error" if status == 429 else kind
+        error = {"message": message, "type": kind, "param": None, "code": code}
+        headers = {"Content-Type": "application/json"} | ({"Retry-After": "1"} if retry else {})
+        return cls(status, json.dumps({"error": error}).encode(), headers.items())
+
+    def response(self) -> web.Response:
+        return web.Response(status=self.status, body=self.body, headers=self.headers)
+
+
+def completion(reply: Reply, model: str, size: int) -> web.Response:
+    """The same form whether the answer came from a prompt of one task or of many."""
+    choice = {
+        "index": 0,
+        "message": {"role": "assistant", "content": reply.text, "refusal": None},
+        "logprobs": None,
+        "finish_reason": _FINISH_REASONS.get(reply.stop, "stop"),
+    }
+    body = {
+        "id": f"chatcmpl-{secrets.token_hex(12)}",
+        "object": "chat.completion",
+        "created": int(time.time()),
+        "model": reply.model or model,
+        "choices": [choice],
+        "usage": _usage_json(reply.usage),
+    }
+    return web.json_response(body, headers={"X-Flexure-Size": str(size)})
+
+
+def _usage_json(usage: Usage) -> dict[str, Any] | None:
+    if usage.input is None or usage.output is None:
+        return None
+    counts: dict[str, Any] = {
+        "prompt_tokens": usage.input,
+        "completion_tokens": usage.output,
+        "total_tokens": usage.input + usage.output,
+    }
+    if usage.cached is not None:
+        counts["prompt_tokens_details"] = {"cached_tokens": usage.cached}
+    if usage.reasoning is not None:
+        counts["completion_tokens_details"] = {"reasoning_tokens": usage.reasoning}
+    return counts
+
+
+def share_usage(usage: Usage, weights: Sequence[int]) -> list[Usage]:
+    """Whole numbers that add up to `usage`: input by `weights`, and output equally."""
+    read = _share_with_part(usage.input, usage.cached, weights)
+    written = _share_with_part(usage.output, usage.reasoning, [1] * len(weights))
+    return [
+        Usage(input=tokens, cached=cached, output=output, reasoning=reasoning)
+        for (tokens, cached), (output, reasoning) in zip(read, written, strict=True)
+    ]
+
+
+def add_usage(first: Usage, second: Usage) -> Usage:
+    read, cached, written, reasoning = (
+        None if one is None or other is None else one + other
+        for one, other in zip(astuple(first), astuple(second), strict=True)
+    )
+    return Usage(input=read, cached=cached, output=written, reasoning=reasoning)
+
+
+def _share_with_part(
+    whole: int | None, part: int | None, weights: Sequence[int]
+) -> list[tuple[int | None, int | None]]:
+    """The part follows the shares of the whole, so that rounding never lifts it above them."""
+    if whole is None:
+        return [(None, None)] * len(weights)
+    shares = _apportion(whole, weights)
+    if part is None:
+        return [(share, None) for share in shares]
+    return list(zip(shares, _apportion(min(part, whole), shares), strict=True))
+
+
+def _apportion(total: int, weights: Sequence[int]) -> list[int]:
+    whole = sum(weights) or 1
+    marks = (total * so_far // whole for so_far in accumulate(weights, initial=0))
+    return [end - start for start, end in pairwise(marks)]

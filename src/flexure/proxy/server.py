@@ -1,0 +1,165 @@
+"""Puts the proxy together from a plan, listens, and drains at the end."""
+
+import asyncio
+import errno
+import logging
+import os
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from random import Random
+from typing import Any
+
+from aiohttp import web
+
+from flexure.batching.embeddings import load_minilm
+from flexure.batching.features import Encoder, hashed_ngrams
+from flexure.batching.monitor import Monitor
+from flexure.batching.plan import Plan
+from flexure.core import InputError, Notify, silent
+from flexure.grading import Grading
+from flexure.models import load_model
+from flexure.models.local import LocalModel
+from flexure.models.providers import PROVIDERS
+from flexure.models.remote import RemoteModel
+from flexure.proxy.access import TOKEN_VARIABLE, Access, is_loopback
+from flexure.proxy.asking import LiveAsker
+from flexure.proxy.checking import Checker
+from flexure.proxy.coverage import Coverage
+from flexure.proxy.merging import Merger
+from flexure.proxy.metrics import Metrics
+from flexure.proxy.options import ServeOptions
+from flexure.proxy.routes import Routes
+from flexure.proxy.upstream import Upstream
+
+_BACKLOG = 4096
+# aiohttp would log the offending line of a malformed request, which may be a key.
+_UNLOGGED = logging.Logger("flexure.proxy", logging.CRITICAL)
+
+
+@asynccontextmanager
+async def open_proxy(
+    plan: Plan, model: str | None, options: ServeOptions, notify: Notify = silent
+) -> AsyncIterator[str]:
+    """Yields the base URL. Leaving the block finishes the requests that are under way."""
+    async with AsyncExitStack() as stack:
+        remote, is_embedded = await _open_model(stack, plan, model, options, notify)
+        upstream = Upstream(remote, options.timeout)
+        stack.push_async_callback(upstream.aclose)
+        access = _access(upstream, options.host, is_embedded, notify)
+        coverage = Coverage(plan, await _encoder(plan), upstream.model_id, upstream.dialect)
+        grading, metrics, rng = await stack.enter_async_context(Grading()), Metrics(), Random()
+        asker = LiveAsker(upstream, coverage.template, grading, metrics)
+        checker = Checker(asker, Monitor(plan, options.check_share), notify, rng)
+        merger = Merger(asker, checker, options.window, rng)
+        stack.push_async_callback(_cancel, checker.under_way)
+        stack.push_async_callback(_cancel, merger.under_way)
+        routes = Routes(
+            options=options,
+            access=access,
+            coverage=coverage,
+            merger=merger,
+            upstream=upstream,
+            metrics=metrics,
+            notify=notify,
+        )
+        if not (plan.rule or plan.known):
+            notify("This plan batches nothing, so every request passes through.")
+        yield await stack.enter_async_context(_listening(routes))
+
+
+async def _open_model(
+    stack: AsyncExitStack, plan: Plan, given: str | None, options: ServeOptions, notify: Notify
+) -> tuple[RemoteModel, bool]:
+    name = (given or plan.holds_for["model"]).strip()
+    spoken = [each for each, provider in PROVIDERS.items() if provider.protocol == "openai"]
+    refusal = InputError(
+        f"the proxy passes requests on in OpenAI's protocol, which {name} does not speak. Make "
+        f"the plan with a model of {', '.join(spoken)} or local; openai/NAME with --base-url "
+        "reaches any compatible server"
+    )
+    # Loading a function would import whatever module a plan file names.
+    if name.partition("/")[0].lower() not in (*spoken, "local") or ".py:" in name:
+        raise refusal
+    model = load_model(name, base_url=options.base_url, timeout=options.timeout, notify=notify)
+    stack.push_async_callback(model.aclose)
+    plan.require(plan.holds_for | {"model": model.name})
+    if plan.holds_for["endpoint"] != model.endpoint:
+        notify(
+            f"The plan was measured at {plan.holds_for['endpoint']}, but requests go to "
+            f"{model.endpoint}. --base-url changes that."
+        )
+    if isinstance(model, LocalModel):
+        return await model.client(), True
+    if isinstance(model, RemoteModel):
+        return model, False
+    raise refusal
+
+
+def _access(upstream: Upstream, host: str, is_embedded: bool, notify: Notify) -> Access:
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    if " " in token or not (token.isascii() and token.isprintable()):
+        raise InputError(f"{TOKEN_VARIABLE} must be printable ASCII without spaces")
+    if not (upstream.key.isascii() and upstream.key.isprintable()):
+        raise InputError("the provider's key variable holds characters that no API key has")
+    access = Access(
+        authorization=upstream.address.authorization or (upstream.key and f"Bearer {upstream.key}"),
+        token=token,
+        on_loopback=is_loopback(host),
+        always_lends=is_embedded or bool(upstream.address.secrets),
+    )
+    if not (access.on_loopback or token):
+        if access.always_lends:
+            raise InputError(
+                f"on {host}, anyone could use the proxy's own access to this model: "
+                f"set {TOKEN_VARIABLE}, or listen on 127.0.0.1"
+            )
+        notify(f"Without {TOKEN_VARIABLE}, the proxy is open to all on {host} and lends no key.")
+    return access
+
+
+async def _encoder(plan: Plan) -> Encoder:
+    if not plan.rule or plan.rule.features == "ngrams":
+        return hashed_ngrams
+    if plan.rule.features != "minilm":
+        raise InputError(
+            f"this plan would send every caller's text to {plan.rule.features} under the proxy's "
+            "own key: make it with --features ngrams or minilm"
+        )
+    embed = await asyncio.to_thread(load_minilm)
+    return lambda tasks: asyncio.to_thread(embed, tasks)
+
+
+@asynccontextmanager
+async def _listening(routes: Routes) -> AsyncIterator[str]:
+    host, port = routes.options.host, routes.options.port
+    runner = web.AppRunner(
+        routes.application(),
+        access_log=None,
+        logger=_UNLOGGED,
+        auto_decompress=False,
+        handler_cancellation=True,
+        shutdown_timeout=0.5,
+    )
+    await runner.setup()
+    try:
+        site = web.TCPSite(runner, host, port, backlog=_BACKLOG)
+        try:
+            await site.start()
+        except (OSError, UnicodeError) as error:
+            in_use = getattr(error, "errno", None) == errno.EADDRINUSE
+            reason = "it is in use. Give another --port, or 0 for a free one" if in_use else error
+            raise InputError(f"cannot listen on port {port} of {host}: {reason}") from None
+        host, port = runner.addresses[0][:2]
+        yield f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
+        await site.stop()
+        if unfinished := await routes.drain():
+            routes.notify(f"{unfinished:,} requests were unfinished when --drain ran out.")
+    finally:
+        await runner.cleanup()
+
+
+async def _cancel(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    running = list(tasks)
+    for task in running:
+        task.cancel()
+    await asyncio.gather(*running, return_exceptions=True)

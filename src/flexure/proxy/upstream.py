@@ -1,0 +1,138 @@
+"""The server behind the proxy. Every call is one attempt: retrying is the caller's choice."""
+
+import json
+import secrets
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from flexure.core import FlexureError, Message, Prompt, Reply
+from flexure.models import openai
+from flexure.models.address import find_proxy, hide
+from flexure.models.dialect import merged
+from flexure.models.reading import BodyReader
+from flexure.models.remote import RemoteModel
+from flexure.models.replies import flag_shortened
+from flexure.proxy.responses import Failure, Headers
+
+_HOP_BY_HOP = frozenset(
+    "connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
+    "transfer-encoding upgrade host expect content-length".split()
+)
+_MOST_ERROR_BYTES = 2**20
+_CONNECT_SECONDS = 20
+
+
+class Caller(NamedTuple):
+    """All of a request but its messages. Only equal callers share a prompt."""
+
+    headers: Headers
+    fields: str
+
+
+def end_to_end(headers: Mapping[str, str]) -> Headers:
+    """Without those that belong to one connection. Repeated headers stay repeated."""
+    pairs = [(name.lower(), value) for name, value in headers.items()]
+    listed = ",".join(value for name, value in pairs if name == "connection")
+    dropped = _HOP_BY_HOP.union(name.strip() for name in listed.lower().split(","))
+    return tuple(pair for pair in pairs if pair[0] not in dropped)
+
+
+class Upstream:
+    def __init__(self, model: RemoteModel, timeout: float) -> None:
+        self.model_id = model.model_id
+        self.address, self.key, self.dialect = model.route()
+        place, _, self._query = str(URL(self.address.url)).partition("?")
+        self._root = place.removesuffix(openai.PATH)
+        self._proxy, _ = find_proxy(self.address)
+        self._via = f"1.1 flexure-{secrets.token_hex(4)}"
+        self._session = aiohttp.ClientSession(
+            # Common servers close an idle connection after five seconds, which races with reuse.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type"),
+            timeout=aiohttp.ClientTimeout(
+                sock_connect=min(timeout, _CONNECT_SECONDS), sock_read=timeout
+            ),
+        )
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+    def sent(self, request: web.Request) -> bool:
+        """Whether this is the proxy's own request, come back through a base URL that names it."""
+        return any(self._via in each for each in request.headers.getall("Via", ()))
+
+    async def relay(
+        self, request: web.Request, headers: Headers, data: bytes, *, is_stream: bool
+    ) -> web.StreamResponse:
+        """Passes the bytes on both ways, each chunk as it comes."""
+        # llama.cpp hangs up after a stream without saying so, which would break the next call.
+        if is_stream and self._root.startswith("http:"):
+            headers += (("Connection", "close"),)
+        path, query = request.rel_url.raw_path.removeprefix("/v1"), request.rel_url.raw_query_string
+        async with self._call(request.method, path, query, headers, data) as source:
+            response = web.StreamResponse(status=source.status, headers=end_to_end(source.headers))
+            response.content_length = source.content_length
+            try:
+                await response.prepare(request)
+                while chunk := await source.content.readany():
+                    await response.write(chunk)
+            except (aiohttp.ClientError, OSError):
+                # The status has gone, so only a broken connection can say that the rest is lost.
+                if request.transport:
+                    request.transport.close()
+            return response
+
+    async def complete(self, caller: Caller, messages: Sequence[Message]) -> Reply:
+        """The caller's own request, with other messages. Raises Failure."""
+        turns = {"messages": [message._asdict() for message in messages]}
+        data = json.dumps(merged(self.dialect.defaults, json.loads(caller.fields), turns)).encode()
+        form = (("Content-Type", "application/json"), ("Accept-Encoding", "identity"))
+        async with self._call("POST", openai.PATH, "", caller.headers + form, data) as source:
+            if source.status >= 300:
+                raise Failure(source.status, await _error_body(source), end_to_end(source.headers))
+            reader = BodyReader(openai.Stream())
+            try:
+                while chunk := await source.content.readany():
+                    reader.feed(chunk)
+                reply = openai.read_reply(reader.finish())
+            except FlexureError as error:
+                status = getattr(error, "status", None) or 502
+                said = hide(str(error), [self.key, *self.address.secrets])[:700]
+                raise Failure.of(status, "upstream_error", f"From the upstream: {said}") from None
+        return flag_shortened(Prompt(messages=tuple(messages)), reply)
+
+    @asynccontextmanager
+    async def _call(
+        self, method: str, path: str, query: str, headers: Headers, data: bytes
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        query = "&".join(filter(None, (self._query, query)))
+        try:
+            async with self._session.request(
+                method,
+                URL(f"{self._root}{path}?{query}".removesuffix("?"), encoded=True),
+                headers=(*headers, ("Via", self._via)),
+                data=data or None,
+                proxy=self._proxy,
+                allow_redirects=False,  # a redirect would carry the key to another host
+            ) as response:
+                yield response
+        except TimeoutError:
+            raise Failure.of(504, "upstream_timeout", "The upstream timed out.") from None
+        except (aiohttp.ClientError, OSError) as error:
+            # Its own words may hold the URL, and with it a key.
+            message = f"The connection to the upstream failed ({type(error).__name__})."
+            raise Failure.of(502, "upstream_unreachable", message) from None
+
+
+async def _error_body(source: aiohttp.ClientResponse) -> bytes:
+    data = bytearray()
+    while len(data) < _MOST_ERROR_BYTES and (chunk := await source.content.readany()):
+        data += chunk
+    return bytes(data)

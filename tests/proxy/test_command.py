@@ -1,0 +1,70 @@
+"""`flexure serve` as a user runs it."""
+
+import asyncio
+import json
+import signal
+import socket
+import sys
+
+import aiohttp
+import pytest
+
+from tests.proxy.harness import FOR_EVER, Rig, perfect, truths
+from tests.simulator import serving
+
+
+@pytest.fixture
+def endpoint():
+    with serving(perfect()) as running:
+        yield running
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+async def test_a_signal_drains_and_exits_0(plan_file, endpoint, stop):
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "flexure", "serve", "--plan", plan_file, "--port", "0"),
+        *("--base-url", endpoint.url, "--window", str(FOR_EVER), "--check-share", "0"),
+        stdout=asyncio.subprocess.PIPE,
+        # A shell leaves SIGINT ignored in what it runs in the background.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    try:
+        url = (await process.stdout.readline()).decode().split()[-1]
+        async with aiohttp.ClientSession() as client:
+            rig = Rig(url.removesuffix("/v1"), client, endpoint, [], [])
+            waiting = asyncio.create_task(rig.ask(range(3)))
+            await rig.reaches("requests_under_way", 3)
+            process.send_signal(stop)
+            assert [each.answer for each in await waiting] == truths(range(3))
+        assert await process.wait() == 0
+    finally:
+        if process.returncode is None:
+            process.kill()
+
+
+def test_a_port_in_use_is_named(cli, plan_file):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        url = f"http://127.0.0.1:{port}/v1"
+        done = cli("serve", "--plan", plan_file, "--port", port, "--base-url", url)
+    assert done.status == 2
+    assert f"port {port} of 127.0.0.1: it is in use" in " ".join(done.err.split())
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "reason"),
+    [
+        ("openai/simulated", ["-m", "openai/another"], "what is fragile differs between models"),
+        ("anthropic/claude", [], "OpenAI's protocol"),
+        ("some_module:function", [], "OpenAI's protocol"),
+        ("local/file.py:function", [], "OpenAI's protocol"),
+        ("openai/simulated", ["--window", "-1"], "--window must be at least 0"),
+        ("openai/simulated", ["--port", "70000"], "between 0 and 65535"),
+    ],
+)
+def test_what_cannot_be_served_is_refused(cli, workspace, plan, model, flags, reason):
+    (workspace / "plan.json").write_text(json.dumps(plan.to_json() | {"model": model}))
+    done = cli("serve", "--plan", "plan.json", *flags)
+    assert done.status == 2
+    assert reason in " ".join(done.err.split())
