@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from flexure.core import CallError, InputError, Message, Prompt, Reply, StopRun, Usage
+from flexure.core import CallError, InputError, Message, Prompt, Reply, Settings, StopRun, Usage
 
 FILE_NAME = "replies.sqlite"
 
@@ -31,6 +31,7 @@ MIGRATIONS = {
         ) WITHOUT ROWID;
         CREATE TABLE documents (name TEXT PRIMARY KEY, body TEXT NOT NULL);
     """,
+    "deferred": "CREATE TABLE deferred (key TEXT PRIMARY KEY, prompt TEXT NOT NULL);",
 }
 
 
@@ -133,6 +134,25 @@ class Store:
         message = str(error).encode(errors="replace").decode()
         self._write("INSERT OR REPLACE INTO failures VALUES (?, ?, ?)", key, error.cause, message)
 
+    def failures(self) -> dict[str, CallError]:
+        rows = self._db.execute("SELECT key, message, cause FROM failures")
+        return {key: CallError(message, cause) for key, message, cause in rows}
+
+    def defer(self, key: str, prompt: Prompt) -> None:
+        """Keeps a prompt for a batch, whose reply may be taken in by another run."""
+        parts = [prompt.messages, prompt.condition, prompt.sample, prompt.settings.given()]
+        self._write("INSERT OR IGNORE INTO deferred VALUES (?, ?)", key, json.dumps(parts))
+
+    def deferred(self, key: str) -> Prompt | None:
+        row = self._db.execute("SELECT prompt FROM deferred WHERE key = ?", (key,)).fetchone()
+        if row is None:
+            return None
+        turns, condition, sample, settings = json.loads(row[0])
+        messages = tuple(Message(*turn) for turn in turns)
+        return Prompt(
+            messages=messages, condition=condition, sample=sample, settings=Settings(**settings)
+        )
+
     def settled(self, key: str) -> Any:
         """What a bulk job has decided, such as a row's answer. It ages as replies do."""
         query = "SELECT body FROM settled WHERE key = ? AND generation >= ?"
@@ -157,6 +177,9 @@ class Store:
 
     def save(self, name: str, body: Any) -> None:
         self._write("INSERT OR REPLACE INTO documents VALUES (?, ?)", name, json.dumps(body))
+
+    def forget(self, name: str) -> None:
+        self._write("DELETE FROM documents WHERE name = ?", name)
 
     def move(self, prefix: str, new_prefix: str) -> None:
         """Renames documents, in place of any that start with the new prefix."""

@@ -10,16 +10,26 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+from flexure.auditing.collecting import collect
 from flexure.auditing.flips import sample_flips
 from flexure.auditing.record import Recorder, load_record
 from flexure.auditing.summary import summarise
 from flexure.core import FlexureError, InputError, Outcome, Prompt, Task
 from flexure.grading import Grading
-from flexure.probes import Measure, Probe, ProbeOptions, Study, choose_probes, gather_evidence
+from flexure.probes import (
+    Evidence,
+    Measure,
+    Probe,
+    ProbeOptions,
+    Study,
+    choose_probes,
+    gather_evidence,
+)
 from flexure.probes.catalogue import usual_screen
 from flexure.probes.composition import fragility_rows
 from flexure.runner import AnyModel, RunOptions, Session, Trial, Watch, open_session, run_together
 from flexure.runner.options import require_at_least
+from flexure.runner.rounds import run_rounds
 from flexure.store import Store
 from flexure.tasks import TaskSet, sample_tasks
 
@@ -68,6 +78,7 @@ class Findings:
     fragility: list[dict[str, Any]] = field(default_factory=list)
     estimate: dict[str, Any] | None = None
     stopped: FlexureError | None = None
+    evidence: Evidence | None = None
 
 
 async def run_audit(
@@ -81,12 +92,11 @@ async def run_audit(
     probes = choose_probes(options.probes)
     if options.screen is None:
         options = replace(options, screen=usual_screen(options.probes))
-    async with open_session(model, run, source.name, watch) as session, Grading() as plain:
+    async with open_session(model, run, source.name, watch, in_rounds=True) as session:
         tasks, measure = _choose_tasks(source, options, session)
         header = _describe(source, session, probes, options, measure)
         header["command"] = command
         runner, store = session.runner, session.runner.store
-        recorder = Recorder(Store(None) if run.dry_run else store, header, tasks)
         batches: list[tuple[str, list[Trial]]] = []
         asked: dict[tuple[str, ...], asyncio.Future[list[Trial]]] = {}
         given = {task.id for task in tasks}
@@ -102,7 +112,7 @@ async def run_audit(
             batches.append((probe, trials := []))
             # A user's grader or judge knows nothing of the tasks that a probe brings itself.
             is_own = given.isdisjoint(task.id for prompt in prompts for task in prompt.slots)
-            asking = replace(session, grading=plain) if is_own else session
+            asking = replace(session, grading=session.reader) if is_own else session
             trials += await asking.trials(prompts, keys)
             asked[batch].set_result(trials)
             return trials
@@ -120,6 +130,8 @@ async def run_audit(
         ]
         study = partial(Study, session=session, tasks=tasks, options=options, skip=skip)
         study = partial(study, measure=measure, limit=options.limit)
+        await run_rounds(session, partial(collect, session, baseline, probes, study))
+        recorder = Recorder(Store(None) if run.dry_run else store, header, tasks)
         jobs = [probe.run(study(ask=partial(ask, probe.name))) for probe in probes]
         await run_together([ask("baseline", baseline), *jobs])
         if run.dry_run:
@@ -171,6 +183,7 @@ async def _conclude(
         outcomes=[outcome for trial in plain for outcome in trial.outcomes],
         fragility=fragility_rows(evidence),
         stopped=stopped,
+        evidence=evidence,
     )
 
 

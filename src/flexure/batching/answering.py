@@ -18,10 +18,10 @@ from flexure.batching.measuring import Sample
 from flexure.batching.monitor import Monitor
 from flexure.batching.options import AnswerOptions
 from flexure.batching.plan import Plan, digest
-from flexure.batching.planning import Done, calibration_pool, empty_plan, finish_plan
-from flexure.core import FlexureError, InputError, Task
+from flexure.batching.planning import calibration_pool, empty_plan, finish_plan
+from flexure.core import FlexureError, InputError, Task, silent
 from flexure.core.files import replacing, write_json
-from flexure.runner import AnyModel, RunOptions, Session, Watch, open_session
+from flexure.runner import AnyModel, Done, RunOptions, Session, Watch, open_session, run_rounds
 from flexure.runner.tally import estimate_input
 from flexure.tasks import TaskSet, sample_tasks
 
@@ -36,7 +36,7 @@ async def run_answer(
     features = given.rule.features if given and given.rule else options.features
     tasks = sample_tasks(source, options.limit, run.seed) if options.limit else source
     async with (
-        open_session(model, run, source.name, watch) as session,
+        open_session(model, run, source.name, watch, in_rounds=bool(given)) as session,
         open_encoder(features, options.embeddings_url, session, watch) as encode,
     ):
         asker = Asker(session)
@@ -50,6 +50,7 @@ async def run_answer(
         if share is None:
             share = min(0.04, max(0.005, 600 / len(tasks)))
         job = Job(name, asker, Monitor(plan, share), encode)
+        resumed = await _in_rounds(job, tasks, len(tasks))
         accounts = await _write_answers(job, tasks, len(tasks), session.folder / "answers.jsonl")
         summary = {
             "format": FORMAT,
@@ -66,11 +67,30 @@ async def run_answer(
                 **plan.evidence,
             },
             "alarms": job.alarms,
-            "resumed": job.resumed,
+            "resumed": job.resumed if resumed is None else resumed,
             "this_run": session.runner.tally.to_json(),
         }
         write_json(session.folder / "job.json", summary)
         return Done(folder=session.folder, summary=summary, stopped=session.runner.stopped)
+
+
+async def _in_rounds(job: Job, tasks: Iterable[Task], count: int) -> int | None:
+    """Where calls go in batches, gets every reply first. Gives the rows that were done before."""
+    session, resumed = job.asker.session, []
+
+    async def collect() -> None:
+        monitor = Monitor(job.monitor.plan, job.monitor.usual_share)
+        each_pass = Job(job.name, Asker(replace(session, notify=silent)), monitor, job.encode)
+        async for _ in each_pass.answer(tasks, _stretch_size(count)):
+            pass
+        resumed.append(each_pass.resumed)
+
+    await run_rounds(session, collect)
+    return resumed[0] if resumed else None
+
+
+def _stretch_size(count: int) -> int:
+    return min(5000, max(200, count // 40))
 
 
 async def _write_answers(job: Job, tasks: Iterable[Task], count: int, path: Path) -> Accounts:
@@ -85,7 +105,7 @@ async def _write_answers(job: Job, tasks: Iterable[Task], count: int, path: Path
                 tally.planned = calls_before + round(each * count)
             yield task
 
-    stretch = min(5000, max(200, count // 40))
+    stretch = _stretch_size(count)
     with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
         async for task, row in job.answer(counted(), stretch):
             accounts.add(row)
@@ -108,6 +128,9 @@ async def _own_plan(
     encode: Encoder,
 ) -> Plan:
     session, store = asker.session, asker.session.runner.store
+    if session.template.alone:
+        session.notify("The template keeps every task alone.")
+        return empty_plan(session, options)
     pool = calibration_pool(tasks, LARGEST_POOL, session.options.seed)
     # A file that has since been edited keeps its plan, unless it has become another file.
     stored, digests = store.settled(name), {digest(task) for task in pool}

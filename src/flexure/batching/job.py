@@ -1,6 +1,6 @@
 """Answers a stream of tasks by a plan, a stretch at a time, with the running check."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
@@ -11,16 +11,18 @@ from zlib import crc32
 from flexure.batching.asking import Answer, Asker, Cost
 from flexure.batching.features import Encoder
 from flexure.batching.losses import correction_for, isolate, loss_of
-from flexure.batching.monitor import STRETCHES_KEPT, Alarm, Monitor, Stretch
+from flexure.batching.monitor import CLOSER_LOOK, STRETCHES_KEPT, Alarm, Monitor, Stretch
 from flexure.batching.packing import pack
 from flexure.batching.plan import Placement, lot
 from flexure.core import FlexureError, Status, Task
+from flexure.runner import DeferringRunner
 
 
 class Row(NamedTuple):
     """Where a task stands. Stored as a list, so fields are only ever added, at the end.
 
-    `size` is that of the prompt that gave `answer`, and 0 while there is none.
+    `size` is that of the prompt that gave `answer`, and 0 while there is none. `seat` is the
+    group and place of a task whose prompt has gone into a provider's batch.
     """
 
     answer: str | None = None
@@ -32,6 +34,7 @@ class Row(NamedTuple):
     expected_loss: float = 0.0
     checked_loss: float | None = None
     is_covered: bool = True
+    seat: tuple[str, int] | None = None
 
 
 @dataclass(slots=True)
@@ -58,6 +61,9 @@ class Job:
     encode: Encoder
     resumed: int = 0
     alarms: list[dict[str, Any]] = field(default_factory=list)
+    # Only where replies come in rounds: hashes of the rows that this pass has asked for.
+    _asked: set[int] = field(default_factory=set)
+    _checks_are_whole: bool = True
 
     async def answer(
         self, tasks: Iterable[Task], stretch_size: int
@@ -70,7 +76,9 @@ class Job:
             done += len(stretch)
             entries = list({entry.name: entry for _, entry in held[-1]}.values())
             await self._settle(entries)
-            if alarm := self.monitor.observe(await self._check(entries)):
+            alarm = self.monitor.observe(await self._check(entries))
+            # On checks that are still out an alarm may not recur, and its repair would be wasted.
+            if alarm and self._checks_are_whole:
                 recent = list(held)[-alarm.stretches :]
                 await self._repair(alarm, [entry for each in recent for _, entry in each], done)
             if len(held) >= STRETCHES_KEPT:
@@ -87,7 +95,7 @@ class Job:
             if name not in entries:
                 stored = store.settled(name)
                 entries[name] = Entry(task, key, name, Row(*stored) if stored else None)
-                self.resumed += bool(stored)
+                self.resumed += bool(stored and Row(*stored).size)
             paired.append((task, entries[name]))
         return paired
 
@@ -102,23 +110,33 @@ class Job:
                 placed = {each.name: place for each, place in zip(new, placements, strict=True)}
         except FlexureError as error:
             runner.stop(error)
+        waiting = [each for each in entries if not each.row or not each.row.size]
+        if isinstance(runner, DeferringRunner):
+            # A copy of a task in an earlier stretch already has its seat there.
+            waiting = [each for each in waiting if hash(each.name) not in self._asked]
+            self._asked.update(hash(each.name) for each in waiting)
         allowed = []
-        for entry in (each for each in entries if not each.row or not each.row.size):
+        for entry in (each for each in waiting if not each.row or not each.row.seat):
             placement = placed.get(entry.name, Placement())
             size, loss = placement or Placement()
             is_covered = placement is not None or not plan.rule
             entry.row = entry.row or Row(expected_loss=loss, is_covered=is_covered)
             allowed.append((entry, plan.step_down(size, self.monitor.steps)))
         groups = pack(allowed, Random(self.asker.session.options.seed))
+        groups += _seated(waiting)
+        if isinstance(runner, DeferringRunner) and waiting and not runner.stopped:
+            _seat(groups)
+            self._save(waiting)
         await self.asker.session.each(self._ask, groups[::-1])
 
     async def _ask(self, group: list[Entry]) -> None:
         if len(group) > 1:
             answers = await self.asker.together([each.task for each in group], "answer:0")
-            if answers is None:
+            if answers is None or self._awaits(answers[0].key):
                 return
             for entry, answer in zip(group, answers, strict=True):
                 row = (entry.row or Row())._replace(spent=answer.cost.total, batched_at=len(group))
+                row = row._replace(seat=None)
                 if answer.usable:
                     row = row._replace(answer=answer.text, status=answer.status, size=len(group))
                 entry.row = row
@@ -153,9 +171,13 @@ class Job:
                 loss = await loss_of(self.asker, isolated, batched)
                 loss *= correction_for(isolated, self.monitor.plan.corrections)
                 self._replace_with(entry, isolated.answers[0], isolated.cost, loss)
+            elif self._is_missing(entry.key):
+                self._checks_are_whole = False
+                if not (entry.task.answers or self.asker.session.has_own_grader):
+                    await self.asker.alone(entry.task, 1)  # Or it would take a round of its own.
 
         share = self.monitor.share
-        drawn = [each for each in entries if lot(each.key) < share]
+        drawn = [each for each in entries if lot(each.key) < share or self._was_drawn(each)]
         await self.asker.session.each(check, [each for each in drawn if _is_batched(each)])
         rows = [each.row or Row() for each in entries]
         return Stretch(
@@ -177,11 +199,43 @@ class Job:
         )
         await self.asker.session.each(self._ask_alone, list(again.values()))
 
+    def _was_drawn(self, entry: Entry) -> bool:
+        """A closer look that an earlier round paid for is used, needed by now or not."""
+        runner = self.asker.session.runner
+        return (
+            isinstance(runner, DeferringRunner)
+            and lot(entry.key) < CLOSER_LOOK * self.monitor.usual_share
+            and runner.store.has(entry.key)
+        )
+
+    def _is_missing(self, key: str) -> bool:
+        runner = self.asker.session.runner
+        return isinstance(runner, DeferringRunner) and key in runner.missing
+
+    def _awaits(self, key: str) -> bool:
+        runner = self.asker.session.runner
+        return isinstance(runner, DeferringRunner) and runner.awaits(key)
+
     def _save(self, entries: list[Entry]) -> None:
         try:
             self.asker.session.runner.store.settle({entry.name: entry.row for entry in entries})
         except FlexureError as error:
             self.asker.session.runner.stop(error)
+
+
+def _seat(groups: list[list[Entry]]) -> None:
+    """So that each round, and any later run, asks the very prompts that were submitted."""
+    for group in (each for each in groups if len(each) > 1):
+        for place, entry in enumerate(group):
+            entry.row = (entry.row or Row())._replace(seat=(group[0].key, place))
+
+
+def _seated(entries: list[Entry]) -> list[list[Entry]]:
+    groups = defaultdict(list)
+    seats = [(each.row.seat, each) for each in entries if each.row and each.row.seat]
+    for (group, _), entry in sorted(seats, key=lambda pair: pair[0][1]):
+        groups[group].append(entry)
+    return list(groups.values())
 
 
 def _is_batched(entry: Entry) -> bool:

@@ -2,13 +2,17 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 from flexure.core import InputError, Notify, Prompt, Reply, silent
 from flexure.core.functions import import_function
 from flexure.grading import Grader, Grading, judge
-from flexure.models import Model, find_price, load_model
+from flexure.models import Model, Price, find_price, load_model
+from flexure.models.batch_api import DISCOUNT, batch_api
+from flexure.models.batch_lines import BatchLines
+from flexure.runner.batches import FORGET, open_batches
+from flexure.runner.deferring import DeferringRunner
 from flexure.runner.options import RunOptions, parse_price
 from flexure.runner.runner import Runner
 from flexure.runner.session import Session
@@ -30,11 +34,14 @@ class Watch:
 
 @asynccontextmanager
 async def open_session(
-    model: AnyModel, options: RunOptions, tasks_name: str, watch: Watch
+    model: AnyModel, options: RunOptions, tasks_name: str, watch: Watch, *, in_rounds: bool = False
 ) -> AsyncIterator[Session]:
+    """`in_rounds` says that the caller goes through `run_rounds`, so batch flags can be kept."""
+    if not in_rounds:
+        options.refuse_rounds()
     settings, template = options.settings(), options.load_template()
     loaded = _load(model, options.base_url, options, watch)
-    tally = Tally(parse_price(options.price) or find_price(loaded), options.max_cost)
+    tally = Tally(_price(loaded, options), options.max_cost)
     if options.max_cost is not None and tally.price is None:
         raise InputError(f"--max-cost needs a price, and {loaded.name} has none known: add --price")
     folder = options.folder(tasks_name, loaded.name)
@@ -43,7 +50,10 @@ async def open_session(
         stack.callback(store.close)
         if options.fresh:
             store.start_afresh()
-        runner = _start(stack, loaded, store, tally, options, watch)
+        if not options.dry_run:
+            _mind_open_batches(store, loaded, options)
+        defers = bool(options.batch_flag) and not options.dry_run
+        runner = _start(stack, loaded, store, tally, options, watch, defers)
         grading, judge_runner = await stack.enter_async_context(
             open_grading(options, tasks_name, watch, runner)
         )
@@ -51,13 +61,14 @@ async def open_session(
         yield Session(
             runner=runner,
             grading=grading,
+            reader=await stack.enter_async_context(Grading()),
             template=template,
             settings=settings,
             options=options,
             folder=folder,
             notify=watch.notify,
             judge=judge_runner,
-        )
+        ).using(template)
         if options.fresh and not (options.dry_run or runner.stopped or tally.worth_retrying):
             store.finish_afresh()
 
@@ -67,6 +78,8 @@ async def open_grading(
     options: RunOptions, tasks_name: str, watch: Watch, beside: Runner | None = None
 ) -> AsyncIterator[tuple[Grading, Runner | None]]:
     """A judge shares the store, the spending cap and the fate of the runner that it is `beside`."""
+    if not beside:
+        options.refuse_rounds()
     async with AsyncExitStack() as stack:
         given, runner = options.grader, None
         grader = import_function(given) if isinstance(given, str) else given
@@ -74,7 +87,7 @@ async def open_grading(
             model = _load(options.judge, options.judge_base_url, options, watch)
             if beside:
                 same = (model.name, model.endpoint) == (beside.model.name, beside.model.endpoint)
-                known = beside.tally.price if same else find_price(model)
+                known = (same and parse_price(options.price)) or find_price(model)
                 tally = beside.tally.sharing_cap(parse_price(options.judge_price) or known)
                 store = beside.store
             else:
@@ -89,6 +102,28 @@ def _load(model: AnyModel, base_url: str | None, options: RunOptions, watch: Wat
     return load_model(model, base_url=base_url, timeout=options.timeout, notify=watch.notify)
 
 
+def _price(model: Model, options: RunOptions) -> Price | None:
+    """Also refuses a model that cannot be asked in the way that the options want."""
+    price = parse_price(options.price) or find_price(model)
+    if options.batch_api:
+        batch_api(BatchLines(model))
+        return price and Price(*(DISCOUNT * rate for rate in astuple(price)))
+    if options.batch_flag and BatchLines(model).is_anthropic:
+        raise InputError(f"{options.batch_flag} is for OpenAI's protocol: use --batch-api")
+    return price
+
+
+def _mind_open_batches(store: Store, model: Model, options: RunOptions) -> None:
+    for batch in open_batches(store, model):
+        if options.forget_batches:
+            store.forget(batch.name)
+        elif not options.batch_api:
+            raise InputError(
+                f"a batch of {len(batch.keys):,} calls is still open for this run folder. Run the "
+                f"command that had --batch-api again to fetch it; or {FORGET}"
+            )
+
+
 def _start(
     stack: AsyncExitStack,
     model: Model,
@@ -96,9 +131,11 @@ def _start(
     tally: Tally,
     options: RunOptions,
     watch: Watch,
+    defers: bool = False,
 ) -> Runner:
     concurrency = options.concurrency or model.concurrency
-    runner = Runner(model, store, tally, concurrency=concurrency, dry_run=options.dry_run)
+    kind = DeferringRunner if defers else Runner
+    runner = kind(model, store, tally, concurrency=concurrency, dry_run=options.dry_run)
     stack.push_async_callback(model.aclose)
     stack.enter_context(watch.interruption.calling(runner.interrupt))
     return runner

@@ -52,6 +52,16 @@ class RunOptions:
         Estimate calls, tokens and money, and call nothing.
     fresh
         Ask anew. The stored replies are kept.
+    batch_api
+        Send the calls through the provider's Batch API, at half price (audit, answer --plan).
+    export_batch
+        Call nothing, and write the missing calls to this file, for `vllm run-batch`.
+    import_batch
+        Take in the replies to exported calls from this file.
+    batch_calls
+        The most calls in one round of batches, for a provider that limits its queue.
+    forget_batches
+        Give up the batches that earlier runs left open, and ask their calls anew.
     grader
         Your own grading function, as module:function.
     judge
@@ -77,6 +87,11 @@ class RunOptions:
     max_cost: float | None = None
     dry_run: bool = False
     fresh: bool = False
+    batch_api: bool = False
+    export_batch: Path | None = None
+    import_batch: Path | None = None
+    batch_calls: int | None = None
+    forget_batches: bool = False
     grader: str | None = None
     judge: str | None = None
     judge_base_url: str | None = None
@@ -88,6 +103,31 @@ class RunOptions:
         require_at_least(0.001, timeout=self.timeout)
         if self.grader and self.judge:
             raise InputError("give --grader or --judge, not both")
+        self._check_batch_flags()
+
+    def _check_batch_flags(self) -> None:
+        require_at_least(1, batch_calls=self.batch_calls)
+        files = [Path(each).resolve() for each in (self.export_batch, self.import_batch) if each]
+        if files and (self.batch_api or self.dry_run):
+            other = "--batch-api" if self.batch_api else "--dry-run"
+            raise InputError(f"give {other} or {self.batch_flag}, not both")
+        if len(set(files)) < len(files):
+            raise InputError("--export-batch would overwrite the replies of --import-batch")
+        if self.batch_calls and not self.batch_flag:
+            raise InputError("--batch-calls goes with --batch-api or --export-batch")
+
+    @property
+    def batch_flag(self) -> str | None:
+        """The flag, if any, by which calls are made in rounds and not one by one."""
+        names = ("import_batch", "export_batch", "batch_api")
+        return next((f"--{name.replace('_', '-')}" for name in names if getattr(self, name)), None)
+
+    def refuse_rounds(self) -> None:
+        if self.batch_flag:
+            raise InputError(
+                f"{self.batch_flag} is for `audit`, and for `answer` with --plan: other work "
+                "chooses each call by the replies so far, and cannot wait for batches"
+            )
 
     def folder(self, tasks: str, model: str) -> Path:
         if self.out:

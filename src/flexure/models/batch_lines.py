@@ -1,0 +1,81 @@
+"""Calls and replies as the JSON Lines of OpenAI Batch, `vllm run-batch` and Message Batches."""
+
+import json
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from flexure.core import CallError, FlexureError, InputError, Prompt, Reply
+from flexure.models import anthropic
+from flexure.models.base import Model
+from flexure.models.failures import complaint, failure, raise_if_error
+from flexure.models.reading import decode
+from flexure.models.remote import RemoteModel
+from flexure.models.replies import mapping
+
+CHAT = "/v1/chat/completions"
+
+
+class Line(NamedTuple):
+    """What came of one call."""
+
+    key: str
+    outcome: Reply | FlexureError
+
+
+class BatchLines:
+    """Writes one model's calls, and reads its replies. `custom_id` is the store's key."""
+
+    def __init__(self, model: Model) -> None:
+        if not isinstance(model, RemoteModel):
+            raise InputError(
+                f"{model.name} runs in this process, so its calls cannot be sent as a batch: "
+                "use a model such as openai/NAME, anthropic/NAME or vllm/NAME"
+            )
+        self.model = model
+        self.is_anthropic = model._protocol is anthropic
+
+    def write(self, key: str, prompt: Prompt) -> bytes:
+        model = self.model
+        dialect = replace(model._dialect, stream=False)
+        body = model._protocol.build_request(model.model_id, prompt, dialect)
+        call = {"params": body} if self.is_anthropic else _post(body)
+        return json.dumps({"custom_id": key, **call}).encode() + b"\n"
+
+    def read(self, data: bytes) -> Line:
+        """Raises InputError for what is not a line of results at all."""
+        try:
+            line = mapping(decode(data.removeprefix(b"\xef\xbb\xbf")))
+        except CallError:
+            raise InputError("is cut short, or is not JSON") from None
+        if not isinstance(key := line.get("custom_id"), str):
+            raise InputError("has no custom_id")
+        if not line.keys() & {"response", "error", "result"}:
+            raise InputError("is a call, not its reply")
+        try:
+            body = _message(line) if self.is_anthropic else _completion(line)
+            return Line(key, self.model._without_secrets(self.model._protocol.read_reply(body)))
+        except FlexureError as error:
+            return Line(key, self.model.presentable(error))
+
+
+def _post(body: Any) -> dict[str, Any]:
+    return {"method": "POST", "url": CHAT, "body": body}
+
+
+def _completion(line: dict[str, Any]) -> Any:
+    response, error = mapping(line.get("response")), line.get("error")
+    status = response.get("status_code", 200)
+    if isinstance(status, int) and status != 200:
+        # vLLM puts the reason in `error`, and OpenAI in the body.
+        raise failure(status, response.get("body") or error)
+    if error:
+        raise CallError(complaint(error), "server")
+    return response.get("body")
+
+
+def _message(line: dict[str, Any]) -> Any:
+    result = mapping(line.get("result"))
+    if result.get("type") == "succeeded":
+        return result.get("message")
+    raise_if_error(result.get("error"))
+    raise CallError(f"the batch left this call {result.get('type')}", "server")
