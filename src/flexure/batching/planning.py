@@ -1,8 +1,7 @@
 """Makes a plan: for `flexure plan` from all that it is given, for a job from as little as pays."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import replace
 from random import Random
 from statistics import fmean
 from typing import Any
@@ -19,20 +18,10 @@ from flexure.batching.strategies import compare_strategies, lower_effort
 from flexure.core import FlexureError, InputError, Task
 from flexure.core.files import write_json
 from flexure.prompts import can_share
-from flexure.runner import AnyModel, RunOptions, Session, Watch, open_session
+from flexure.runner import AnyModel, Done, RunOptions, Session, Watch, open_session
 from flexure.tasks import TaskSet, sample_tasks
 
 USUAL_LIMIT = 2000
-
-
-@dataclass(frozen=True, kw_only=True)
-class Done:
-    """How `plan` or `answer` ended. A dry run has only an `estimate`."""
-
-    folder: Path
-    summary: dict[str, Any] = field(default_factory=dict)
-    estimate: dict[str, Any] | None = None
-    stopped: FlexureError | None = None
 
 
 async def run_plan(
@@ -42,6 +31,8 @@ async def run_plan(
         open_session(model, run, source.name, watch) as session,
         open_encoder(options.features, options.embeddings_url, session, watch) as encode,
     ):
+        if session.template.alone:
+            raise InputError("the template keeps every task alone, so there is nothing to plan")
         pool = calibration_pool(source, options.limit or USUAL_LIMIT, run.seed)
         # Choosing and confirming each need tasks of their own.
         fitting = pool[: len(pool) // 2] if options.confidence else pool
@@ -105,6 +96,7 @@ async def finish_plan(
     best, measured = fit.best(), fit.measured
     plan = replace(
         plan,
+        kinds=sorted({task.kind for task in measured.tasks}),
         sizes=measured.sizes,
         cost_ratios=measured.cost_ratios.tolist(),
         corrections=sample.corrections(),
