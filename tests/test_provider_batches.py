@@ -275,6 +275,7 @@ def test_exported_calls_come_back_whatever_else_the_file_holds(cli):
             assert part in said
         assert len(run_batch(model)) == 1
         assert cli(*audit, "--import-batch", "replies").status == 0
+        assert not Path("calls").read_text()
     assert (counts(), server.bodies) == (({"correct": 19, "failed": 1}, {"correct": 20}), [])
 
 
@@ -336,9 +337,8 @@ def test_an_expired_group_is_sent_again_as_it_was(job):
 
 
 def test_drift_is_repaired_in_later_rounds(job):
-    model = Simulated(lambda seen: 0.3 if seen.item >= 600 and seen.size > 1 else 1)
+    model = Simulated(lambda seen: 0.3 if seen.item >= 200 and seen.size > 1 else 1)
     with providing(OpenAI(model)) as provider:
-        status, wrong, done = job(parcel_rows(1600, False), *provider.flags, "--batch-api")
-    print(provider.sizes, wrong, done["alarms"])
-    assert (status, wrong / 1600 < 0.03, bool(done["alarms"])) == (0, True, True)
+        status, wrong, done = job(parcel_rows(800, False), *provider.flags, "--batch-api")
+    assert (status, wrong / 800 < 0.03, bool(done["alarms"])) == (0, True, True)
     assert len(provider.sizes) <= 6

@@ -65,6 +65,10 @@ class Job:
     _asked: set[int] = field(default_factory=set)
     _checks_are_whole: bool = True
 
+    def __post_init__(self) -> None:
+        runner = self.asker.session.runner
+        self._rounds = runner if isinstance(runner, DeferringRunner) else None
+
     async def answer(
         self, tasks: Iterable[Task], stretch_size: int
     ) -> AsyncIterator[tuple[Task, Row]]:
@@ -111,7 +115,7 @@ class Job:
         except FlexureError as error:
             runner.stop(error)
         waiting = [each for each in entries if not each.row or not each.row.size]
-        if isinstance(runner, DeferringRunner):
+        if self._rounds:
             # A copy of a task in an earlier stretch already has its seat there.
             waiting = [each for each in waiting if hash(each.name) not in self._asked]
             self._asked.update(hash(each.name) for each in waiting)
@@ -124,7 +128,7 @@ class Job:
             allowed.append((entry, plan.step_down(size, self.monitor.steps)))
         groups = pack(allowed, Random(self.asker.session.options.seed))
         groups += _seated(waiting)
-        if isinstance(runner, DeferringRunner) and waiting and not runner.stopped:
+        if self._rounds and waiting and not runner.stopped:
             _seat(groups)
             self._save(waiting)
         await self.asker.session.each(self._ask, groups[::-1])
@@ -132,7 +136,7 @@ class Job:
     async def _ask(self, group: list[Entry]) -> None:
         if len(group) > 1:
             answers = await self.asker.together([each.task for each in group], "answer:0")
-            if answers is None or self._awaits(answers[0].key):
+            if answers is None or (self._rounds and self._rounds.awaits(answers[0].key)):
                 return
             for entry, answer in zip(group, answers, strict=True):
                 row = (entry.row or Row())._replace(spent=answer.cost.total, batched_at=len(group))
@@ -171,7 +175,7 @@ class Job:
                 loss = await loss_of(self.asker, isolated, batched)
                 loss *= correction_for(isolated, self.monitor.plan.corrections)
                 self._replace_with(entry, isolated.answers[0], isolated.cost, loss)
-            elif self._is_missing(entry.key):
+            elif self._rounds and entry.key in self._rounds.missing:
                 self._checks_are_whole = False
                 if not (entry.task.answers or self.asker.session.has_own_grader):
                     await self.asker.alone(entry.task, 1)  # Or it would take a round of its own.
@@ -201,20 +205,9 @@ class Job:
 
     def _was_drawn(self, entry: Entry) -> bool:
         """A closer look that an earlier round paid for is used, needed by now or not."""
-        runner = self.asker.session.runner
-        return (
-            isinstance(runner, DeferringRunner)
-            and lot(entry.key) < CLOSER_LOOK * self.monitor.usual_share
-            and runner.store.has(entry.key)
-        )
-
-    def _is_missing(self, key: str) -> bool:
-        runner = self.asker.session.runner
-        return isinstance(runner, DeferringRunner) and key in runner.missing
-
-    def _awaits(self, key: str) -> bool:
-        runner = self.asker.session.runner
-        return isinstance(runner, DeferringRunner) and runner.awaits(key)
+        if not self._rounds or lot(entry.key) >= CLOSER_LOOK * self.monitor.usual_share:
+            return False
+        return self._rounds.store.has(entry.key)
 
     def _save(self, entries: list[Entry]) -> None:
         try:

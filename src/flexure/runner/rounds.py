@@ -38,8 +38,8 @@ async def run_rounds(session: Session, collect: Collect) -> None:
             _import(runner, Path(options.import_batch), session)
         if options.batch_api:
             await _through_provider(runner, missing, session)
-        elif (keys := await missing()) and not runner.stopped:
-            raise _export(runner, keys, session)
+        else:
+            _export(runner, await missing(), session)
     except InputError:
         raise
     except FlexureError as error:
@@ -95,20 +95,24 @@ def _allowed(runner: DeferringRunner, keys: list[str], session: Session) -> list
     return keys[:fitting]
 
 
-def _export(runner: DeferringRunner, keys: list[str], session: Session) -> StopRun:
-    if not (path := session.options.export_batch):
-        return StopRun(
+def _export(runner: DeferringRunner, keys: list[str], session: Session) -> None:
+    path = session.options.export_batch
+    if path and not runner.stopped:
+        keys = keys[: session.options.batch_calls]
+        # Even with no calls, or the last round's would be left there to be answered again.
+        with replacing(Path(path)) as draft, draft.open("wb") as file:
+            file.writelines(line for _, line in runner.calls(keys))
+    if keys and path:
+        raise StopRun(
+            f"wrote {len(keys):,} calls to {path}. Answer them, as with `vllm run-batch -i {path} "
+            f"-o replies.jsonl --model {runner.lines.model.model_id}`, and add "
+            "--import-batch replies.jsonl"
+        )
+    if keys:
+        raise StopRun(
             f"{len(keys):,} calls are still missing: add --export-batch FILE for another round, "
             "or drop --import-batch to ask the endpoint"
         )
-    keys = keys[: session.options.batch_calls]
-    with replacing(Path(path)) as draft, draft.open("wb") as file:
-        file.writelines(line for _, line in runner.calls(keys))
-    return StopRun(
-        f"wrote {len(keys):,} calls to {path}. Answer them, as with `vllm run-batch -i {path} "
-        f"-o replies.jsonl --model {runner.lines.model.model_id}`, and add "
-        "--import-batch replies.jsonl"
-    )
 
 
 def _import(runner: DeferringRunner, path: Path, session: Session) -> None:
