@@ -1,0 +1,132 @@
+"""Applies a plan to a Ray Data dataset, on a local Ray or a cluster (extra `ray`)."""
+
+import logging
+import os
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from flexure.api.calling import split_options
+from flexure.batching import AnswerOptions, Plan
+from flexure.batching.asking import Asker
+from flexure.batching.embeddings import open_encoder
+from flexure.batching.job import Job, Row
+from flexure.batching.monitor import Monitor
+from flexure.core import InputError
+from flexure.runner import AnyModel, RunOptions, Watch, open_session, run_sync
+from flexure.runner.options import require_at_least
+from flexure.tasks import ReadOptions, TaskSet, read_tasks
+from flexure.tasks.memory import read_memory
+
+try:
+    import pyarrow
+    from ray.data import ActorPoolStrategy
+except ImportError as error:
+    raise ImportError(f"flexure.ray needs Flexure's extra `ray`: {error}") from error
+
+__all__ = ["answer"]
+
+COLUMNS = {"answer": pyarrow.string(), "status": pyarrow.string(), "size": pyarrow.int64()}
+ROWS_TO_DETECT = 2000
+STRETCH = 200
+# These are about one run folder or one process, and workers share neither.
+_REFUSED = ("out", "max_cost", "dry_run", "fresh", "batch_api", "export_batch", "import_batch")
+
+_log = logging.getLogger("flexure")
+
+
+def answer(
+    dataset: Any,
+    model: AnyModel,
+    *,
+    plan: str | os.PathLike[str],
+    workers: int = 2,
+    batch_size: int = 1000,
+    check_share: float = 0.02,
+    embeddings_url: str | None = None,
+    **options: Any,
+) -> Any:
+    """The dataset with the columns `answer`, `status` and `size` added. It is lazy, like any.
+
+    Each of the `workers` takes `batch_size` rows at a time. The other keywords are the flags of
+    `flexure answer` for calling the model and reading the tasks.
+    """
+    run, read = split_options(options, RunOptions, ReadOptions)
+    require_at_least(1, workers=workers, batch_size=batch_size)
+    for name in _REFUSED:
+        if getattr(run, name) is not getattr(RunOptions, name):
+            raise InputError(f"{name} needs one run folder, which Ray's workers do not share")
+    what = AnswerOptions(check_share=check_share, embeddings_url=embeddings_url)
+    monitor = Monitor(Plan.load(Path(plan)), check_share)
+    work = _Work(model, run, what, monitor, _detect(dataset, read))
+    work.answer([])  # So that a plan for another model is refused here, and not in every worker.
+    # Ray repeats whole blocks when a worker dies, so they are cut down to a batch.
+    return dataset.repartition(target_num_rows_per_block=batch_size).map_batches(
+        _Worker,
+        fn_constructor_args=(work,),
+        batch_size=batch_size,
+        batch_format="pyarrow",
+        compute=ActorPoolStrategy(size=workers),
+        # A worker mostly waits, and must leave processors free for reading and writing.
+        num_cpus=0.25,
+    )
+
+
+def _detect(dataset: Any, read: ReadOptions) -> TaskSet:
+    """Columns and kinds are settled once, or two batches might be read in two ways."""
+    if not hasattr(dataset, "map_batches"):
+        raise InputError(f"expected a Ray Data dataset, not {type(dataset).__name__}")
+    head = dataset.limit(ROWS_TO_DETECT).iter_batches(batch_format="pyarrow")
+    sample = read_tasks([row for table in head for row in table.to_pylist()], read, _log.info)
+    return replace(sample, _table=read_memory([]))
+
+
+@dataclass
+class _Work:
+    """Each worker has a copy, so its running check carries on from one batch to the next."""
+
+    model: AnyModel
+    run: RunOptions
+    options: AnswerOptions
+    monitor: Monitor
+    sample: TaskSet
+
+    def answer(self, rows: list[dict[str, Any]]) -> list[Row]:
+        watch = Watch(notify=_log.warning)
+        tasks = replace(self.sample, _table=read_memory(rows), _size=len(rows))
+        with TemporaryDirectory(prefix="flexure-") as folder:
+            return run_sync(self._answer(tasks, Path(folder), watch), watch.interruption)
+
+    async def _answer(self, tasks: TaskSet, folder: Path, watch: Watch) -> list[Row]:
+        plan, run = self.monitor.plan, replace(self.run, out=folder)
+        features = plan.rule.features if plan.rule and tasks else "ngrams"
+        async with (
+            open_session(self.model, run, tasks.name, watch) as session,
+            open_encoder(features, self.options.embeddings_url, session, watch) as encode,
+        ):
+            plan.require(session.describe())
+            job = Job("ray", Asker(session), self.monitor, encode)
+            rows = [row async for _, row in job.answer(tasks, STRETCH)]
+            if session.runner.stopped:
+                raise session.runner.stopped
+        if failed := Counter(row.status for row in rows)["failed"]:
+            watch.notify(f"{failed:,} rows have no answer because their calls failed.")
+        return rows
+
+
+class _Worker:
+    def __init__(self, work: _Work) -> None:
+        self._work = work
+
+    def __call__(self, table: Any) -> Any:
+        rows = self._work.answer(table.to_pylist())
+        prefix = ""
+        while any(prefix + name in table.column_names for name in COLUMNS):
+            prefix += "model_"
+        cells = [(row.answer, row.status, row.size or 1) for row in rows]
+        for at, (name, kind) in enumerate(COLUMNS.items()):
+            column = pyarrow.array([each[at] for each in cells], kind)
+            table = table.append_column(prefix + name, column)
+        return table

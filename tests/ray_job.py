@@ -1,0 +1,81 @@
+"""The job of `test_ray.py`, which starts it with the environment that keeps Ray on loopback."""
+
+import os
+import signal
+from collections import Counter
+
+import pytest
+import ray
+from aiohttp import web
+
+import flexure
+import flexure.ray
+from tests.simulator import ITEM, Simulated, parcel_rows, serving, truth
+
+ROWS, BATCH = 1200, 100
+SYSTEM = "You are the stock clerk of a stationery warehouse, and never guess. " * 12
+
+
+def clerk_at(url):
+    """A model function that tells the endpoint which process calls it."""
+
+    async def clerk(prompt):
+        import aiohttp
+
+        body = {"messages": [{"role": "user", "content": prompt}]}
+        async with (
+            aiohttp.ClientSession(headers={"Process": str(os.getpid())}) as session,
+            session.post(f"{url}/chat/completions", json=body) as response,
+        ):
+            return (await response.json())["choices"][0]["message"]["content"]
+
+    return clerk
+
+
+def main():
+    calls, killed = Counter(), []
+
+    def kill_one_worker(request, text):
+        calls[process := int(request.headers["Process"])] += "Q02" in text
+        # A batch is 25 prompts of four, so this is halfway through the worker's second.
+        if calls[process] == 37 and not killed:
+            killed.append(process)
+            os.kill(process, signal.SIGKILL)
+            return web.Response()
+        return None
+
+    with serving(Simulated(lambda seen: 1)) as server:
+        model, options = clerk_at(server.url), {"system": SYSTEM, "concurrency": 2}
+        plan = flexure.plan(parcel_rows(60, False), model, max_drop=5, sizes="4", **options)
+        server.answered.clear()
+        server.fault, server.delay = kill_one_worker, 0.02
+        rows = [row | {"size": item} for item, row in enumerate(parcel_rows(ROWS, False))]
+        dataset = ray.data.from_items(rows, override_num_blocks=3)
+        for wrong, reason in [({"temperature": 1}, "new plan"), ({"max_cost": 0}, "run folder")]:
+            with pytest.raises(flexure.InputError, match=reason):
+                flexure.ray.answer(dataset, model, plan=plan, **options | wrong)
+        answers = flexure.ray.answer(
+            dataset, model, plan=plan, batch_size=BATCH, check_share=0.05, **options
+        ).take_all()
+
+    answers.sort(key=lambda row: row["size"])
+    assert [{name: row[name] for name in rows[0]} for row in answers] == rows
+    assert [row["model_answer"] for row in answers] == [str(truth(n)) for n in range(ROWS)]
+    assert {row["model_status"] for row in answers} == {"ungraded"}
+    sizes = Counter(row["model_size"] for row in answers)
+    assert sizes[4] > 0.8 * ROWS and sizes[1] > 20  # The latter are the running check's.
+    together = (text for text in server.answered.elements() if "Q02" in text)
+    asked = Counter(item for text in together for item in ITEM.findall(text))
+    repeated = asked.total() - len(asked)
+    assert len(calls) >= 2 and killed and 0 < repeated <= BATCH
+    print(f"prompts by process: {dict(calls)}; rows asked twice: {repeated}")
+
+
+if __name__ == "__main__":
+    assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+    context = ray.init(num_cpus=2, include_dashboard=False, object_store_memory=100 * 2**20)
+    try:
+        assert context.address_info["node_ip_address"] in ("127.0.0.1", "::1")
+        main()
+    finally:
+        ray.shutdown()
