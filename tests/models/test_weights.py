@@ -89,7 +89,7 @@ def test_another_architecture_is_refused_before_its_weights_are_fetched(hub):
 
 
 def test_a_failed_conversion_leaves_no_file(hub, monkeypatch):
-    def fill_the_disk(folder, target, name):
+    def fill_the_disk(folder, target, name, adapter):
         target.write_bytes(b"GGUF")
         raise OSError("No space left on device")
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flexure.core import InputError
+from flexure.models.adapters import Adapter
 
 _STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 
@@ -28,8 +29,8 @@ def check_convertible(name: str, config: dict[str, Any]) -> None:
         )
 
 
-def convert(folder: Path, target: Path, name: str) -> None:
-    """Reads the checkpoint in `folder` and writes `target`."""
+def convert(folder: Path, target: Path, name: str, adapter: Adapter | None = None) -> None:
+    """Reads the checkpoint in `folder` and writes `target`, with `adapter` added in."""
     config = _read_json(folder / "config.json")
     check_convertible(name, config)
     writer = gguf.GGUFWriter(target, "llama")
@@ -38,7 +39,8 @@ def convert(folder: Path, target: Path, name: str) -> None:
     _add_tokenizer(writer, folder, config)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     heads = {"q": config["num_attention_heads"], "k": config["num_key_value_heads"]}
-    for source, weights in _tensors(folder / "model.safetensors"):
+    tensors = _tensors(folder / "model.safetensors")
+    for source, weights in merged(tensors, adapter) if adapter else tensors:
         known = names.get_name(source, try_suffixes=(".weight",))
         if known is None:
             raise InputError(f"{name} cannot be converted: it has an unfamiliar tensor, {source}")
@@ -55,6 +57,28 @@ def convert(folder: Path, target: Path, name: str) -> None:
         writer.write_tensors_to_file()
     finally:
         writer.close()
+
+
+def merged(
+    tensors: Iterator[tuple[str, NDArray[np.float32]]], adapter: Adapter
+) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """W + scale B A for each weight that the adapter covers. Nothing in it may go unused."""
+    scale = np.float32(adapter.scale())
+    try:
+        factors = dict(_tensors(adapter.weights))
+    except (ValueError, KeyError, MemoryError, OverflowError) as error:
+        raise InputError(f"{adapter.weights} is damaged ({type(error).__name__})") from None
+    for name, weights in tensors:
+        stem = f"base_model.model.{name.removesuffix('.weight')}"
+        names = f"{stem}.lora_B.weight", f"{stem}.lora_A.weight"
+        if all(each in factors for each in names):
+            update = factors[names[0]] @ factors[names[1]]
+            if update.shape == weights.shape:
+                weights = weights + scale * update
+                del factors[names[0]], factors[names[1]]
+        yield name, weights
+    if factors:
+        raise InputError(f"{adapter.weights} has {min(factors)}, which {adapter.base} cannot take")
 
 
 def _read_json(path: Path) -> Any:

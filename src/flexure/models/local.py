@@ -10,12 +10,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from flexure.core import InputError, Notify, Prompt, Reply, silent
+from flexure.models.adapters import is_adapter, read_adapter
 from flexure.models.base import Model
 from flexure.models.dialect import Dialect
 from flexure.models.providers import Provider
 from flexure.models.remote import RemoteModel
 from flexure.models.threads import start_thread
-from flexure.models.weights import canonical, file_digest, gguf_path, is_file, missing_extra
+from flexure.models.weights import (
+    canonical,
+    file_digest,
+    gguf_path,
+    is_file,
+    merged_path,
+    missing_extra,
+)
 
 __all__ = ["LocalModel", "gguf_path"]
 
@@ -47,14 +55,22 @@ class LocalModel(Model):
             self._source = str(path)
             self.name = f"local/{path.name}"
             self.endpoint += f":{file_digest(path)}"
+        self._adapter = read_adapter(Path(name)) if is_adapter(name) else None
+        if self._adapter:
+            self._adapter.scale()  # Refuses now what could not be merged later.
+            self.name = "local/" + "/".join(self._adapter.weights.resolve().parts[-3:-1])
+            self.endpoint += f":{self._adapter.digest}"
         self._timeout = timeout
         self._notify = notify
         self._loading: Future[_Running] | None = None
 
     async def __call__(self, prompt: Prompt) -> Reply:
+        return await (await self.client())(prompt)
+
+    async def client(self) -> RemoteModel:
+        """Starts the server on first use."""
         self._loading = self._loading or start_thread(self._load)
-        client = (await asyncio.wrap_future(self._loading)).client
-        return await client(prompt)
+        return (await asyncio.wrap_future(self._loading)).client
 
     async def aclose(self) -> None:
         loading, self._loading = self._loading, None
@@ -63,7 +79,10 @@ class LocalModel(Model):
 
     def _load(self) -> _Running:
         llama = _import_llama()
-        path = gguf_path(self._source, self._notify)
+        if self._adapter:
+            path = merged_path(self._adapter, self._notify)
+        else:
+            path = gguf_path(self._source, self._notify)
         # Other users of the machine, and web pages, can reach loopback too.
         key = secrets.token_hex(16)
         options = llama.CommonParams()

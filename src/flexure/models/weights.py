@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from flexure.core import FlexureError, InputError, Notify, StopRun, silent
+from flexure.models.adapters import Adapter, is_adapter, read_adapter
 
 DEFAULT = "HuggingFaceTB/SmolLM2-360M-Instruct"
 # Pinned, so that the name means the same weights on every machine.
@@ -31,7 +32,7 @@ def is_file(name: str) -> bool:
 
 def canonical(name: str) -> str:
     """The one spelling of what follows `local/`."""
-    if is_file(name):
+    if is_file(name) or is_adapter(name):
         return name
     repository, colon, quant = name.partition(":")
     for known in _REVISIONS:
@@ -46,9 +47,13 @@ def canonical(name: str) -> str:
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(?::[\w.-]+)?", name):
         raise InputError(
             f"local/{name} is not a local model: use local/smollm2-360m, local/smollm2-135m, "
-            "local/PATH.gguf or local/OWNER/REPOSITORY[:QUANT]"
+            "local/PATH.gguf, local/OWNER/REPOSITORY[:QUANT] or the folder of a PEFT adapter"
         )
     return repository + colon + quant.upper()
+
+
+def revision(repository: str) -> str | None:
+    return _REVISIONS.get(repository)
 
 
 def cache_folder() -> Path:
@@ -81,6 +86,8 @@ def gguf_path(name: str, notify: Notify = silent) -> Path:
     if is_file(name):
         file_digest(Path(name).expanduser())
         return Path(name).expanduser()
+    if is_adapter(name):
+        return merged_path(read_adapter(Path(name)), notify)
     stem = cache_folder() / re.sub("[/:]", "--", name)
     converted, pointer = Path(f"{stem}.Q8_0.gguf"), Path(f"{stem}.path")
     if converted.is_file():
@@ -99,6 +106,22 @@ def gguf_path(name: str, notify: Notify = silent) -> Path:
         first, *_ = [_download(repository, shard) for shard in shards]
         _write_whole(pointer, lambda path: path.write_text(str(first), "utf-8"))
         return first
+
+
+def merged_path(adapter: Adapter, notify: Notify = silent) -> Path:
+    """The adapter's base model with the adapter added in, converted once for each digest."""
+    target = cache_folder() / f"adapter-{adapter.digest}.Q8_0.gguf"
+    if target.is_file():
+        return target
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", adapter.base):
+        raise InputError(
+            f"this adapter's base is {adapter.base}, and only adapters of SmolLM2 on "
+            "huggingface.co can be converted: merge it with PEFT, and serve the result"
+        )
+    with _explained(adapter.base):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _download_and_convert(adapter.base, target, notify, adapter)
+    return target
 
 
 def choose_files(repository: str, files: Sequence[str], quant: str = "") -> list[str]:
@@ -138,11 +161,13 @@ def _download(repository: str, file: str) -> Path:
             options.update(disable=small, mininterval=0.2 if sys.stderr.isatty() else 5)
             super().__init__(**options)  # type: ignore[no-untyped-call]
 
-    revision = _REVISIONS.get(repository)
-    return Path(hf_hub_download(repository, file, revision=revision, tqdm_class=Progress))
+    pinned = revision(repository)
+    return Path(hf_hub_download(repository, file, revision=pinned, tqdm_class=Progress))
 
 
-def _download_and_convert(repository: str, target: Path, notify: Notify) -> None:
+def _download_and_convert(
+    repository: str, target: Path, notify: Notify, adapter: Adapter | None = None
+) -> None:
     from flexure.models.convert import check_convertible, convert
 
     config = _download(repository, "config.json")
@@ -151,7 +176,7 @@ def _download_and_convert(repository: str, target: Path, notify: Notify) -> None
     for file in _CHECKPOINT:
         _download(repository, file)
     notify(f"Converting it for llama.cpp, into {target.parent}")
-    _write_whole(target, lambda path: convert(config.parent, path, repository))
+    _write_whole(target, lambda path: convert(config.parent, path, repository, adapter))
 
 
 def _write_whole(target: Path, write: Callable[[Path], object]) -> None:
