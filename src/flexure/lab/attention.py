@@ -1,0 +1,179 @@
+"""`flexure lab attention`: accuracy by position under each condition, and CSAttention's cost."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from flexure.core import InputError, Notify, Task, silent
+from flexure.core.files import write_json, write_text
+from flexure.lab import csattention, estimates, fidelity
+from flexure.lab.context import sees_everything
+from flexure.lab.curriculum import gradable_tasks
+from flexure.lab.estimates import Answered
+from flexure.lab.loading import load, source_of
+from flexure.lab.options import AttentionOptions, Condition, IndexOptions, LabOptions
+from flexure.lab.rollouts import GradeReply, open_grader
+from flexure.lab.sequences import Solution, Solver
+from flexure.prompts.grouping import Group, rotated_groups
+from flexure.tasks import TaskSet, sample_tasks
+
+Solved = list[tuple[Answered, Solution]]
+
+_COMPARISONS: tuple[tuple[Condition, Condition], ...] = (
+    ("dense", "fresh"),
+    ("evict", "fresh"),
+    ("csattention", "fresh"),
+    ("evict", "dense"),
+    ("csattention", "dense"),
+)
+
+
+def study_attention(
+    source: TaskSet,
+    model: str,
+    options: AttentionOptions,
+    index: IndexOptions,
+    lab: LabOptions,
+    notify: Notify = silent,
+) -> dict[str, Any]:
+    """Returns what it writes to `attention.json`, which is kept up to date as results come."""
+    name, conditions = source_of(model), options.condition_list()
+    tasks = gradable_tasks(source, lab, notify) if conditions else []
+    groups = {condition: _groups(tasks, condition, options, lab.seed) for condition in conditions}
+    folder = lab.for_run().folder(source.name, f"{Path(name).name}-attention")
+    summary: dict[str, Any] = {
+        "format": 1,
+        "model": name,
+        "source": source.name,
+        "settings": json.loads(
+            json.dumps(asdict(options) | asdict(index) | asdict(lab), default=str)
+        ),
+        "file": str(folder / "attention.json"),
+        "conditions": [],
+        "changes": [],
+        "sparse": [],
+    }
+    with open_grader(lab.grader) as grade:
+        solver = _solver(name, options, index, lab, notify)
+        solver.chat.require_room(max(options.length_list(), default=0), "the longest of --lengths")
+        for group in {group for each in groups.values() for group in each}:
+            solver.check(group.tasks)
+        solved: dict[Condition, Solved] = {}
+        for condition in conditions:
+            work = _solve(solver, grade, groups[condition], condition, lab.batch_size, notify)
+            solved[condition] = list(work)
+            summary["conditions"].append(_by_position(condition, solved[condition]))
+            summary["changes"] = list(_changes(solved))
+            write_text(folder / "solutions.jsonl", "".join(_lines(solved)))
+            write_json(folder / "attention.json", summary)
+    for length in options.length_list():
+        notify(f"Setting CSAttention beside dense attention at {length:,} tokens")
+        filling = sample_tasks(source, length, lab.seed)
+        tokens, is_repeated = fidelity.transcript(solver, filling, length)
+        for row in fidelity.compare(solver, tokens, options.decode_steps, options.sparsity_list()):
+            summary["sparse"].append(row | {"is_repeated": is_repeated})
+            write_json(folder / "attention.json", summary)
+    return summary
+
+
+def _solver(
+    name: str, options: AttentionOptions, index: IndexOptions, lab: LabOptions, notify: Notify
+) -> Solver:
+    template = lab.for_run().load_template()
+    model, chat = load(name, lab, notify)
+    config = model.config
+    if not sees_everything(model) or not model.is_backend_compatible():
+        raise InputError(
+            f"{name} cannot be used: every layer must attend to the whole context, through "
+            "the attention interface of transformers"
+        )
+    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    if width % index.subspaces:
+        raise InputError(f"--subspaces must divide the {width} dimensions of this model's heads")
+    csattention.install(model)
+    return Solver(
+        model=model,
+        chat=chat,
+        template=template,
+        cue=options.cue,
+        max_tokens=lab.max_tokens,
+        index=index,
+        sparsity=max(options.sparsity_list()),
+    )
+
+
+def _groups(
+    tasks: Sequence[Task], condition: Condition, options: AttentionOptions, seed: int
+) -> list[Group]:
+    """The same sequences for every condition. Greedy and alone, a task needs asking only once."""
+    if condition == "fresh":
+        return [Group((task,), frozenset()) for task in tasks]
+    if options.size > len(tasks):
+        raise InputError(f"--size is {options.size}, and there are only {len(tasks)} tasks")
+    repeats = range(options.samples)
+    return [group for n in repeats for group in rotated_groups(tasks, options.size, str(seed), n)]
+
+
+def _solve(
+    solver: Solver,
+    grade: GradeReply,
+    groups: Sequence[Group],
+    condition: Condition,
+    batch_size: int,
+    notify: Notify,
+) -> Iterator[tuple[Answered, Solution]]:
+    for start in range(0, len(groups), batch_size):
+        batch = groups[start : start + batch_size]
+        notify(f"{condition}: contexts {start + 1} to {start + len(batch)} of {len(groups)}")
+        for slot, solutions in enumerate(solver.solve([each.tasks for each in batch], condition)):
+            for row, (group, solution) in enumerate(zip(batch, solutions, strict=True)):
+                if slot not in group.unscored:
+                    task = group.tasks[slot]
+                    status = grade([task], solution.reply)[0].status
+                    yield Answered(task, start + row, slot + 1, status), solution
+
+
+def _by_position(condition: Condition, solved: Solved) -> dict[str, Any]:
+    answers = [answer for answer, _ in solved]
+    return {
+        "name": condition,
+        **estimates.accuracy(answers),
+        "scratch_tokens": fmean(solution.scratch_tokens for _, solution in solved),
+        "positions": [
+            {"position": at, **estimates.accuracy([a for a in answers if a.position == at])}
+            for at in sorted({answer.position for answer in answers})
+        ],
+    }
+
+
+def _changes(solved: Mapping[Condition, Solved]) -> Iterator[dict[str, Any]]:
+    """Paired by task. The first in a context has nothing before it, and would dilute an effect."""
+
+    def later(condition: Condition) -> list[Answered]:
+        return [a for a, _ in solved[condition] if a.position > 1 or condition == "fresh"]
+
+    for name, against in _COMPARISONS:
+        if name in solved and against in solved:
+            yield {
+                "name": name,
+                "against": against,
+                **estimates.change(later(against), later(name)),
+            }
+
+
+def _lines(solved: Mapping[Condition, Solved]) -> Iterator[str]:
+    for condition, each in solved.items():
+        for answer, solution in each:
+            line = {
+                "condition": condition,
+                "id": answer.task.id,
+                "context": answer.reply,
+                "position": answer.position,
+                "scratch": solution.scratch,
+                "answer": solution.reply.text,
+                "status": answer.status,
+            }
+            yield json.dumps(line) + "\n"

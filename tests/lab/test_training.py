@@ -1,0 +1,170 @@
+import json
+import sys
+from pathlib import Path
+from random import Random
+
+import pytest
+import torch
+from peft import PeftModel
+from safetensors.torch import load_file
+from torch.testing import assert_close
+
+from flexure.core import Prompt, Task
+from flexure.grading import Grade
+from flexure.lab import training
+from flexure.lab.curriculum import Curriculum, hold_out
+from flexure.lab.options import TrainOptions
+from flexure.lab.policy import trainable, with_adapter
+from flexure.lab.rollouts import Rollout, score
+from flexure.prompts import Template
+
+QUICK = "--max-tokens 8 --rank 4 --learning-rate 0.01 --grader tests.lab.test_training:anything"
+
+
+def anything(task, answer):
+    return True
+
+
+def has_seven(task, answer):
+    return "7" in answer
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def weights(folder):
+    return load_file(f"{folder}/adapter_model.safetensors")
+
+
+def metrics(folder):
+    lines = Path(folder, "metrics.jsonl").read_text().splitlines()
+    return [json.loads(line) | {"seconds": 0} for line in lines]
+
+
+def test_scores_and_gradients_equal_those_of_each_sequence_alone(loaded):
+    model = with_adapter(loaded[0], rank=2, seed=0)
+    parts = [([2, 6, 7, 8, 3], [9, 1]), ([2, 6, 7, 9, 9, 8, 3], [8, 7, 6, 1])]
+    found = score(model, [Rollout(Prompt(messages=()), *each, []) for each in parts])
+    expected = []
+    for opening, response in parts:
+        logits = model(torch.tensor([opening + response])).logits[0, len(opening) - 1 : -1]
+        expected.append(logits.log_softmax(-1)[range(len(response)), response])
+    pair = found.log_probabilities[found.mask], torch.cat(expected)
+    assert_close(*pair)
+    gradients = [torch.autograd.grad(each.sum(), list(trainable(model).values())) for each in pair]
+    assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+def test_training_raises_held_out_reward_and_saves_a_peft_adapter(lab, loaded):
+    flags = "--steps 15 --batch-size 64 --max-tokens 6 --rank 4 --learning-rate 0.01 --held-out 12"
+    flags += " --grader tests.lab.test_training:has_seven"
+    status, out, err = lab("train", f"{flags} --dpo-steps 3 --out run")
+    assert status == 0, err
+    (result,) = read("run/training.json")["held_out"]
+    assert result["interval"][0] > 0
+    assert "Adapter: run/adapter" in out
+    model, chat = loaded
+    tuned = PeftModel.from_pretrained(model, "run/adapter")
+    written = tuned.generate(torch.tensor([chat.encode("<??? 25$>")]), max_new_tokens=6)
+    assert "7" in chat.decode(written[0].tolist())
+
+
+def test_every_objective_takes_steps_of_its_own(lab):
+    results = []
+    for number, flags in enumerate(
+        ["ppo", "rto"]
+        + [
+            f"drto-{ball} --over {over}"
+            for ball in ("kl", "chi2")
+            for over in ("spans", "responses")
+        ]
+        + ["drto-kl --over responses --rho 0"]
+    ):
+        given = "--dpo-adapter 1/dpo" if number > 1 else "--dpo-steps 2"
+        usual = f"{QUICK} {given} --steps 2 --held-out 0 --shortest-span 2"
+        status, _, err = lab("train", f"{usual} --objective {flags} --out {number}")
+        assert status == 0, err
+        assert (metrics(str(number))[0]["spans"] > 1) == ("spans" in flags)
+        results.append(
+            torch.cat([each.flatten() for each in weights(f"{number}/adapter").values()])
+        )
+    assert len({each.sum().item() for each in results[:6]}) == 6
+    assert_close(results[6], results[1])
+
+
+def test_an_interrupted_run_resumes_to_the_same_adapter(lab, monkeypatch):
+    flags = f"{QUICK} --steps 4 --dpo-steps 2 --checkpoint-every 2 --held-out 0"
+    assert lab("train", f"{flags} --out whole").status == 0
+
+    def interrupt(message):
+        if message.startswith("Step 3"):
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("flexure.cli.lab.notify", interrupt)
+        assert lab("train", f"{flags} --out broken").status == 1
+    assert "Resuming after step 2" in lab("train", f"{flags} --out broken").err
+    assert_close(weights("broken/adapter"), weights("whole/adapter"), atol=0, rtol=0)
+    assert metrics("broken") == metrics("whole")
+
+    assert "other settings (seed" in lab("train", f"{flags} --seed 1 --out broken").err
+    Path("broken/checkpoint.pt").write_bytes(b"half")
+    assert "damaged" in lab("train", f"{flags} --out broken").err
+
+
+def test_probes_and_compositions_are_trained_on_and_judged(lab):
+    flags = f"{QUICK} --objective ppo --steps 1 --probes uppercase --sizes 3 --out run"
+    assert lab("train", flags).status == 0
+    judged = [(each["name"], each["tasks"]) for each in read("run/training.json")["held_out"]]
+    assert judged == [("baseline", 8), ("uppercase", 8), ("compose:3", 8)]
+
+
+def test_the_curriculum_mixes_its_conditions_and_never_holds_a_held_out_question():
+    tasks = [Task(id=str(n), question=f"say {n % 20}", answers=("7",)) for n in range(60)]
+    kept, held_out = hold_out(tasks, 5, seed=0)
+    options = TrainOptions(probes="uppercase", sizes="3")
+    prompts = Curriculum(kept, Template(), options).draw(200, Random(0))
+    shapes = {(p.condition, len(p.slots), "SAY" in p.messages[-1].content) for p in prompts}
+    assert shapes == {("baseline", 1, False), ("uppercase", 1, True), ("compose:3", 3, False)}
+    asked = {task.question.lower() for prompt in prompts for task in prompt.slots}
+    assert len(asked) == 15
+    assert asked.isdisjoint(task.question for task in held_out)
+
+
+def test_an_ungraded_task_is_left_out_of_the_reward():
+    grades = [Grade(None, status) for status in ("correct", "truncated", "ungraded")]
+    assert Rollout(Prompt(messages=()), [], [], grades).reward == 0.5
+    assert not Rollout(Prompt(messages=()), [], [], grades[2:]).is_graded
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        ("--steps 0", "at least 1"),
+        ("--objective ppo --rho 0.1", "--rho goes with"),
+        ("--held-out 40", "leaves none"),
+        ("--probes compose", "cannot be trained on"),
+        ("--sizes 50", "only 32 training tasks"),
+        ("--dpo-adapter nowhere", "cannot read"),
+        ("--max-tokens 600", "the model has 512"),
+        ("--max-tokens 1 --dpo-steps 1", "nothing to learn from"),
+    ],
+)
+def test_bad_input(lab, flags, complaint):
+    status, _, err = lab("train", flags)
+    assert status == 2
+    assert complaint in err
+
+
+@pytest.mark.parametrize("model", ["openai/gpt", "local/model.gguf", "local/a/b:Q4_K_M"])
+def test_a_model_without_weights_is_refused(lab, model):
+    assert "own weights" in lab("train", model=model).err
+
+
+def test_the_missing_extra_is_named(lab, monkeypatch):
+    monkeypatch.setitem(sys.modules, training.__name__, None)
+    monkeypatch.delattr("flexure.lab.training")
+    status, _, err = lab("train")
+    assert status == 2
+    assert "flexure[lab]" in err
