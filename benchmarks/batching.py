@@ -17,7 +17,7 @@ from tests.simulator import FIRST, Simulated
 
 SIZES = (1, 3, 6, 10, 20)
 # The planner's constants were chosen on lower seeds.
-FIRST_SEED = 100
+FIRST_SEED = 200
 PRICE = (1.0, 4.0)
 SYSTEM = "You check records for a warehouse. Be exact, and keep to the format asked for. " * 3
 FILLER = "today please quickly again record entry client branch north south urgent draft".split()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from flexure.batching.planner import (
 )
 from flexure.batching.predictor import Predictor, cross_fitted_drops
 from flexure.core import StopRun, Task
+
+Outlook = Literal["hopeless", "sturdy", "open"]
 
 FEWEST_TASKS = 20
 GROWTH = 1.5
@@ -67,7 +70,8 @@ class Fit:
         table, ratios = self.predictor.table, self.measured.cost_ratios
         drops, validated = self.predictor.drops(self.rows), cheapest(self.results, self._is_safe)
         # At one rate, this predictor could batch a whole family that those of the folds did not.
-        most = min(self.budget, self.results[validated].predicted + self.budget / 4)
+        result = self.results[validated]
+        most = min(self.budget - result.error, result.predicted + self.budget / 4)
         rate = max(
             rate
             for rate in RATES
@@ -85,11 +89,13 @@ class Fit:
             bins=placements(self.measured.sizes, choice, table.drops),
         )
 
-    def is_hopeless(self, features: Matrix) -> list[bool]:
-        """For each task, whether it would go alone even if the loss had been overestimated."""
+    def outlooks(self, features: Matrix) -> list[Outlook]:
+        """Hopeless: alone even if the loss was overestimated. Sturdy: no drop seen at any size."""
         drops = self.predictor.drops(self.space.project(features))
         choice = choose(drops, self.measured.cost_ratios, cheapest(self.results, self.may_be_safe))
-        return list((choice == 0) & (drops[:, 0] > 2 * self.budget))
+        hopeless = (choice == 0) & (drops[:, 0] > 2 * self.budget)
+        sturdy = drops[:, -1] < self.budget / 2
+        return list(np.select([hopeless, sturdy], ["hopeless", "sturdy"], "open"))
 
     def may_be_safe(self, result: Estimate) -> bool:
         return result.loss - result.error <= self.budget
@@ -117,8 +123,9 @@ async def calibrate(
         wanted = len(pool) if wanted + max(sizes) > len(pool) else wanted
         tasks, sample.drawn = pool[sample.drawn : wanted], wanted
         if fit and job_size:
-            tasks = _thinned(tasks, fit.is_hopeless(await encode(tasks)), sample, max(sizes))
-        await sample.add(tasks, sizes)
+            await _add_thriftily(sample, tasks, sizes, fit, encode)
+        else:
+            await sample.add(tasks, sizes)
         if session.runner.stopped:
             raise session.runner.stopped
         measured = sample.measurements(sizes)
@@ -144,17 +151,27 @@ async def calibrate(
     return fit
 
 
-def _thinned(
-    tasks: Sequence[Task], hopeless: Sequence[bool], sample: Sample, fewest: int
-) -> Sequence[Task]:
-    """Hopeless tasks are the dearest to measure and teach the least, so a few stand for all."""
-    passed_over = [task for task, verdict in zip(tasks, hopeless, strict=True) if verdict]
-    stand_ins = passed_over[::4]
-    kept = [task for task, verdict in zip(tasks, hopeless, strict=True) if not verdict] + stand_ins
-    if len(kept) < fewest:
-        return tasks
-    sample.weights |= {task.id: len(passed_over) / len(stand_ins) for task in stand_ins}
-    return kept
+async def _add_thriftily(
+    sample: Sample, tasks: Sequence[Task], sizes: Sequence[int], fit: Fit, encode: Encoder
+) -> None:
+    """Spends where the answer is open. A few hopeless tasks, the dearest, stand for them all."""
+    outlooks = list(zip(tasks, fit.outlooks(await encode(tasks)), strict=True))
+    hopeless, sturdy, others = (
+        [task for task, outlook in outlooks if outlook == wanted] for wanted in get_args(Outlook)
+    )
+    stand_ins = hopeless[::4]
+    others += stand_ins
+    if len(sturdy) < max(sizes) or list(sizes) != fit.measured.sizes:
+        others, sturdy = others + sturdy, []
+    # Each part must be able to fill a prompt.
+    while sturdy and 0 < len(others) < max(sizes):
+        others.append(sturdy.pop())
+    if any(0 < len(part) < max(sizes) for part in (others, sturdy)):
+        await sample.add(tasks, sizes)
+        return
+    sample.weights |= {task.id: len(hopeless) / len(stand_ins) for task in stand_ins}
+    await sample.add(others, sizes)
+    await sample.add_at_largest(sturdy, fit.measured)
 
 
 def _another_round_pays(fit: Fit, sample: Sample, wanted: int, job_size: int) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from statistics import fmean
 from typing import NamedTuple
 
@@ -88,6 +89,17 @@ class Sample:
             for group in rotated_groups(tasks, size, str(session.options.seed), repeat)
         ]
         await session.each(lambda group: self._compose(*group), groups)
+
+    async def add_at_largest(self, tasks: Sequence[Task], known: Measurements) -> None:
+        """For tasks that look sturdy. Their loss at the largest size bounds that at the others."""
+        *smaller, largest = known.sizes
+        await self.add(tasks, [largest])
+        for task, repeat in product(tasks, range(self.passes)):
+            if reading := self._readings.get((task.id, repeat, largest)):
+                alone = self.isolated[task.id][repeat].answers[0].cost.total
+                for size, ratio in zip(smaller, known.cost_ratios, strict=False):
+                    cost = max(reading.cost, float(ratio) * alone)
+                    self._readings[task.id, repeat, size] = reading._replace(cost=cost)
 
     async def _isolate(self, task: Task) -> None:
         passes = [await isolate(self.asker, task, repeat) for repeat in range(self.passes)]

@@ -39,7 +39,7 @@ class Estimate(NamedTuple):
 
     def is_within(self, budget: float) -> bool:
         """The one-standard-error rule. A seeming gain is taken for luck, and buys nothing."""
-        return max(0.0, self.loss) + self.error <= budget and self.predicted <= budget
+        return max(0.0, self.loss, self.predicted) + self.error <= budget
 
 
 def choose(drops: Floats, cost_ratios: Floats, rate: float) -> Integers:

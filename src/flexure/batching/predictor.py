@@ -18,6 +18,8 @@ from flexure.batching.measuring import Floats, Integers
 PENALTY = 60
 # Observed losses hold noise of either sign, so the fitted curve may dip this far below zero.
 DIP = 0.15
+# A step of this many standard errors or fewer is cut to this share of itself.
+NOISE, LEAST_KEPT = 1.25, 0.2
 TASKS_PER_BIN = 6
 MOST_BINS = 60
 
@@ -42,7 +44,10 @@ class DropTable:
         bins = np.searchsorted(cuts, scores)
         weights = np.maximum(1, np.bincount(bins, minlength=len(cuts) + 1))
         sums = [np.bincount(bins, column, len(weights)) for column in losses.T]
-        drops = np.column_stack([isotonic_regression(s / weights, weights=weights).x for s in sums])
+        spread = losses.std(axis=0)
+        drops = np.column_stack(
+            [_rising(*each, weights) for each in zip(sums, spread, strict=True)]
+        )
         drops = np.array([isotonic_regression(row).x for row in drops])
         return cls(cuts, np.clip(drops, 0, 1))
 
@@ -69,6 +74,17 @@ class Predictor:
 
     def drops(self, rows: Matrix) -> Floats:
         return self.table(rows @ self.weights)
+
+
+def _rising(sums: Floats, spread: float, weights: Integers) -> Floats:
+    """Means that never fall. A step that is within its own noise is mostly taken away.
+
+    Otherwise chance would send many sturdy tasks to small batches.
+    """
+    fitted = isotonic_regression(sums / weights, weights=weights)
+    noise = NOISE * spread / np.sqrt(np.repeat(fitted.weights, np.diff(fitted.blocks)))
+    kept = np.maximum(LEAST_KEPT, 1 - (noise / np.maximum(fitted.x, 1e-9)) ** 2)
+    return np.asarray(np.maximum.accumulate(fitted.x * kept))
 
 
 def cross_fitted_drops(rows: Matrix, losses: Floats) -> Floats:
