@@ -3,12 +3,11 @@
 from flexure.batching.answering import run_answer
 from flexure.batching.options import AnswerOptions, BudgetOptions, PlanOptions
 from flexure.batching.plan import Plan
-from flexure.batching.planning import Done, run_plan
+from flexure.batching.planning import run_plan
 
 __all__ = [
     "AnswerOptions",
     "BudgetOptions",
-    "Done",
     "Plan",
     "PlanOptions",
     "run_answer",

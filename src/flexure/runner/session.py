@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +20,7 @@ from flexure.grading import Grade, Grading
 from flexure.prompts import Template
 from flexure.runner.options import RunOptions
 from flexure.runner.runner import Result, Runner
+from flexure.runner.voting import ask_by_vote
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -74,6 +75,8 @@ class Trial:
 class Session:
     runner: Runner
     grading: Grading
+    # The built-in grading, whatever the user's is.
+    reader: Grading
     template: Template
     settings: Settings
     options: RunOptions
@@ -84,6 +87,10 @@ class Session:
     @property
     def has_own_grader(self) -> bool:
         return bool(self.options.grader or self.options.judge)
+
+    def using(self, template: Template) -> "Session":
+        settings = replace(self.settings, votes=template.votes or None)
+        return replace(self, template=template, settings=settings)
 
     def describe(self) -> dict[str, Any]:
         """What a result holds for, and what it takes to repeat it."""
@@ -120,7 +127,11 @@ class Session:
         )
 
     async def trial(self, prompt: Prompt, key: str | None = None) -> Trial:
-        result = await self.runner.ask(prompt, key)
+        if prompt.settings.votes and prompt.slots:
+            key = key or self.runner.key(prompt)
+            result = await ask_by_vote(self.runner, self.reader, prompt, key)
+        else:
+            result = await self.runner.ask(prompt, key)
         grades: Sequence[Grade] = ()
         if result.reply and prompt.slots:
             grades = await self.grading.grade(prompt.slots, result.reply)
