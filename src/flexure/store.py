@@ -4,7 +4,8 @@ import hashlib
 import json
 import sqlite3
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -33,12 +34,14 @@ MIGRATIONS = {
     """,
     "deferred": "CREATE TABLE deferred (key TEXT PRIMARY KEY, prompt TEXT NOT NULL);",
 }
+_canonical = json.JSONEncoder(sort_keys=True).encode
+_INSERT_REPLY = f"INSERT OR REPLACE INTO replies VALUES ({', '.join('?' * 19)})"
 
 
 def reply_key(endpoint: str, model: str, prompt: Prompt) -> str:
     """Everything that could change the reply, and nothing else. Stored runs depend on this."""
     parts = [endpoint, model, prompt.settings.given(), prompt.messages, prompt.sample]
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:32]
 
 
 class Store:
@@ -70,7 +73,11 @@ class Store:
                 f"{path} has store format {version}, and this Flexure knows up to "
                 f"{len(MIGRATIONS)}: upgrade Flexure to open it"
             )
-        self._db.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;")
+        # A commit is then one append, which outlives the process; a power cut may undo the last.
+        self._db.executescript(
+            "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA wal_autocheckpoint=8000;"
+            "PRAGMA cache_size=-16000;"
+        )
         for number, script in enumerate(list(MIGRATIONS.values())[version:], version + 1):
             self._db.executescript(f"BEGIN; {script} PRAGMA user_version={number}; COMMIT;")
 
@@ -116,7 +123,7 @@ class Store:
     def put(self, key: str, model: str, prompt: Prompt, reply: Reply) -> None:
         usage = reply.usage
         self._write(
-            f"INSERT OR REPLACE INTO replies VALUES ({', '.join('?' * 19)})",
+            _INSERT_REPLY,
             *(key, self._generation, time.time(), model, prompt.condition, prompt.sample),
             *(json.dumps(prompt.settings.given()), json.dumps(prompt.messages)),
             *(reply.text, reply.reasoning, reply.reasoning_is_summary, reply.stop),
@@ -186,6 +193,16 @@ class Store:
         self._write("DELETE FROM documents WHERE instr(name, ?) = 1", new_prefix)
         renaming = "UPDATE documents SET name = ? || substr(name, ?) WHERE instr(name, ?) = 1"
         self._write(renaming, new_prefix, len(prefix) + 1, prefix)
+
+    @contextmanager
+    def one_commit(self) -> Iterator[None]:
+        """What was written before an error is kept, since it was paid for."""
+        self._write("BEGIN IMMEDIATE")
+        try:
+            yield
+        finally:
+            if self._db.in_transaction:
+                self._write("COMMIT")
 
     def _write(self, statement: str, *values: Any) -> None:
         try:

@@ -1,5 +1,6 @@
 """The `flexure` command. Each subcommand is imported only when it is run."""
 
+import gc
 import os
 import signal
 import sys
@@ -53,6 +54,8 @@ def _overview() -> str:
 
 
 def _prepare_process() -> None:
+    # A run keeps many small objects, and the default thresholds go through them again and again.
+    gc.set_threshold(50_000, 20, 100)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

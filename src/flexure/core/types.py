@@ -1,7 +1,7 @@
 """A task is asked in a prompt; the reply gives one outcome for each task that it held."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, get_args
 
 Kind = Literal["number", "math", "choice", "yesno", "text"]
@@ -76,8 +76,8 @@ class Settings:
 
     def given(self) -> dict[str, Any]:
         """Only what was set, so that a field added later leaves old store keys as they are."""
-        values = ((each.name, getattr(self, each.name)) for each in fields(self))
-        return {name: value for name, value in values if value is not None}
+        names = self.__dataclass_fields__
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -33,6 +33,7 @@ _CORRECTS = re.compile(r"\b(?:actually|should be|correction|I meant)\b", re.IGNO
 _RETRACTS = re.compile(r"\b(?:wait|oops|sorry|mistake|misread|revised|corrected)\b", re.IGNORECASE)
 _BLANK_LINE = re.compile(r"\n[ \t]*+\n")
 _REPEATED = re.compile(r"\(?(?:Q|Problem |Question )(\d{1,4})[.:)] +")
+_PLAIN_LINE = re.compile(r"(\d+)\. (-?\d+(?:\.\d+)?|[A-Za-z]+)")
 _RULE = re.compile(r"[-=_*]{3,}|</?answers?>")
 
 
@@ -71,6 +72,24 @@ def split_reply(text: str, size: int) -> list[str | None]:
 
 
 def sections(text: str, size: int) -> list[Section | None]:
+    return _as_asked(text, size) or _by_label(text, size)
+
+
+def _as_asked(text: str, size: int) -> list[Section | None] | None:
+    """A short cut for most replies, which end with the very block that the prompt asked for."""
+    before, header, block = text.rpartition("ANSWERS:\n")
+    lines = block.rstrip().split("\n")
+    if not header or before[-1:] not in ("", "\n") or len(lines) != size:
+        return None
+    found: list[Section | None] = []
+    for number, line in enumerate(lines, 1):
+        if not (plain := _PLAIN_LINE.fullmatch(line)) or plain[1] != str(number):
+            return None
+        found.append(Section(plain[2], clear=True, open=number == size))
+    return found
+
+
+def _by_label(text: str, size: int) -> list[Section | None]:
     text = with_plain_labels(text.replace("\r\n", "\n").strip(), size)
     cuts = _cuts(text, size)
     if size == 1 and not any(cut.number == 1 for cut in cuts):

@@ -102,9 +102,11 @@ def prose_words(text: str) -> list[re.Match[str]]:
 
 def splice(text: str, edits: list[tuple[int, int, str]]) -> str:
     """Applies (start, end, replacement) edits that do not overlap."""
-    for start, end, replacement in sorted(edits, reverse=True):
-        text = text[:start] + replacement + text[end:]
-    return text
+    pieces, position = [], 0
+    for start, end, replacement in sorted(edits):
+        pieces += text[position:start], replacement
+        position = end
+    return "".join(pieces) + text[position:]
 
 
 def sentences(text: str) -> list[str]:

@@ -42,8 +42,9 @@ def uppercase(task: Task, rng: Random) -> Task | None:
 
 
 def _case_is_free(match: re.Match[str]) -> bool:
-    word, after = match[0], match.string[match.end() : match.end() + 16]
+    word = match[0]
     if word == "a":  # The article, and not a variable.
+        after = match.string[match.end() : match.end() + 16]
         return bool(re.match(r" (?!and\b|or\b|is\b|be\b|are\b|if\b|in\b)\w{2}", after))
     if word.upper().lower() != word.lower() or word in CASED or not word[1:].islower():
         return False

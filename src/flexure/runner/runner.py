@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from flexure.core import CallError, FlexureError, Interrupted, Prompt, Reply, StopRun
 from flexure.models import Model
+from flexure.runner.committing import Committer
 from flexure.runner.limiter import Limiter
 from flexure.runner.tally import Tally
 from flexure.store import Store, reply_key
@@ -64,6 +65,7 @@ class Runner:
         self.stopped: FlexureError | None = None
         self._retries = retries or Retries()
         self._limiter = Limiter(concurrency, tally.affordable)
+        self._committer = Committer(store, model.name)
         self._stopping = asyncio.Event()
         self._pending: dict[str, asyncio.Event] = {}
         self._deadlines: set[asyncio.Timeout] = set()
@@ -134,7 +136,7 @@ class Runner:
                 return error, time.monotonic() - started
             if reply:
                 self.tally.add_paid(reply.usage)
-                self.store.put(key, self.model.name, prompt, reply)
+                await self._committer.put(key, prompt, reply)
                 self._limiter.succeeded()
                 self._failures_in_a_row = 0
             return reply, 0.0
