@@ -14,7 +14,16 @@ from tempfile import TemporaryDirectory
 
 from aiohttp import web
 
-from tests.simulator import FIRST, ITEM, completion, parcel_rows, question, running, truth, write_rows
+from tests.simulator import (
+    FIRST,
+    ITEM,
+    completion,
+    parcel_rows,
+    question,
+    running,
+    truth,
+    write_rows,
+)
 
 CONCURRENCY = 64
 QUIET = {
@@ -31,7 +40,8 @@ async def main(url, path, concurrency):
     lines = open(path)
     async def work(session):
         for line in lines:
-            body = {"model": "x", "messages": [{"role": "user", "content": json.loads(line)["question"]}]}
+            turn = {"role": "user", "content": json.loads(line)["question"]}
+            body = {"model": "x", "messages": [turn]}
             async with session.post(url + "/chat/completions", json=body) as response:
                 await response.json()
     async with aiohttp.ClientSession() as session:
@@ -78,7 +88,9 @@ class Counter:
 def measure(command, folder):
     """CPU seconds and peak megabytes of one process."""
     with (Path(folder) / "log").open("w+") as log:
-        process = subprocess.Popen(command, cwd=folder, env=os.environ | QUIET, stdout=log, stderr=log)
+        process = subprocess.Popen(
+            command, cwd=folder, env=os.environ | QUIET, stdout=log, stderr=log
+        )
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = status
         if status:
@@ -99,7 +111,12 @@ def clients(url, rivals):
 
     flags = ["-m", "openai/x", "--base-url", url, "--concurrency", CONCURRENCY]
     yield "aiohttp", script(sys.executable, FLOOR), 1, (2000, 20_000)
-    yield "flexure audit", lambda path: flexure("audit", path, *flags, "--probes", "uppercase"), 2, (2000, 20_000)
+    yield (
+        "flexure audit",
+        lambda path: flexure("audit", path, *flags, "--probes", "uppercase"),
+        2,
+        (2000, 20_000),
+    )
     for name, code in (("lm_eval", LM_EVAL), ("inspect_ai", INSPECT)):
         finding = f"import importlib.util as u, sys; sys.exit(not u.find_spec({name!r}))"
         if subprocess.call([rivals, "-c", finding]) == 0:
@@ -114,7 +131,10 @@ def compare_clients(url, counter, rivals):
         runs = []
         for size in sizes:
             with TemporaryDirectory() as folder:
-                path, before = write_rows(Path(folder, "t.jsonl"), parcel_rows(size // each)), counter.requests
+                path, before = (
+                    write_rows(Path(folder, "t.jsonl"), parcel_rows(size // each)),
+                    counter.requests,
+                )
                 runs.append((*measure(command(str(path)), folder), counter.requests - before))
         (small_cpu, _, small), (cpu, memory, large) = runs
         added = (cpu - small_cpu) / (large - small) * 1000
@@ -130,12 +150,17 @@ def stream_answers(url):
                 file.writelines(json.dumps({"question": question(n)}) + "\n" for n in range(count))
             flags = ["--base-url", url, "--concurrency", CONCURRENCY, "--kind", "number"]
             cpu, memory = measure(flexure("answer", "t.jsonl", "-m", "openai/x", *flags), folder)
-        print(f"flexure answer, {count:,} tasks: {cpu / count * 1e6:.0f} µs a task, {memory:.0f} MB", flush=True)
+        print(
+            f"flexure answer, {count:,} tasks: {cpu / count * 1e6:.0f} µs a task, {memory:.0f} MB",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rivals", default=sys.executable, help="a Python with lm-eval or inspect_ai")
+    parser.add_argument(
+        "--rivals", default=sys.executable, help="a Python with lm-eval or inspect_ai"
+    )
     parser.add_argument("--stream", action="store_true", help="measure `answer` instead")
     given, counter, app = parser.parse_args(), Counter(), web.Application()
     app.router.add_post("/v1/chat/completions", counter.chat)

@@ -36,6 +36,8 @@ class Coverage:
         self.template = Template.from_json(plan.holds_for["template"])
         self._kinds, self._placer = plan.kinds, Placer(plan, encode)
         try:
+            if plan.holds_for["settings"].get("votes"):
+                raise InputError("the plan's template votes across phrasings, which serve cannot")
             prompt = Prompt(messages=(), settings=Settings(**plan.holds_for["settings"]))
         except TypeError as error:
             raise InputError(f"the plan holds a setting that is not known: {error}") from None
