@@ -21,10 +21,15 @@ def main(folder: Path) -> None:
     pairs = [rng.sample((a, b), 2) for a in range(10, 60) for b in range(10, a)]
     tasks = {
         "first": [(f"{a} or {b}?", a) for a, b in pairs],
+        "larger": [(f"{a} or {b}?", max(a, b)) for a, b in pairs],
         "sums": [(f"What is {a} + {b}?", a + b) for a in range(5, 35) for b in range(5, 35)],
     }
     templates = {
         "first": {"system": "Say the first number.", "examples": turns("72 or 95?", "72")},
+        "larger": {
+            "system": "Say the larger number.",
+            "examples": turns("72 or 95?", "95", "81 or 64?", "81"),
+        },
         "sums": {"system": "Think step by step."},
     }
     folder.mkdir(parents=True, exist_ok=True)

@@ -105,5 +105,5 @@ def test_the_real_model_trains_and_llama_cpp_agrees_with_peft(cli, monkeypatch):
     from_peft = distance()
     with tuned.disable_adapter():
         from_base = distance()
-    print(from_peft, from_base, pieces)
-    assert from_peft < 0.2 < 0.5 < from_base
+    # Q8_0 weights and llama.cpp's arithmetic account for a few hundredths.
+    assert from_peft < min(0.15, from_base / 4)
