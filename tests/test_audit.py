@@ -136,7 +136,8 @@ def test_a_judge_goes_through_the_store():
         return "VERDICT: correct"
 
     for _ in range(2):
-        result = audit(parcel_rows(6), Simulated(lambda seen: 0), probes="typos", judge=judge)
+        options = {"probes": "compose", "sizes": "4", "screen": 0, "judge": judge}
+        result = audit(parcel_rows(6), Simulated(lambda seen: 0), **options)
         assert result.summary["baseline"]["accuracy"] == 1
         assert len(verdicts) == result.summary["judge"]["calls"] == 12
 

@@ -1,6 +1,5 @@
 """Runs an audit, or rebuilds one from its run folder."""
 
-import asyncio
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -10,11 +9,12 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+from flexure.auditing.asking import Asking
 from flexure.auditing.collecting import collect
 from flexure.auditing.flips import sample_flips
 from flexure.auditing.record import Recorder, load_record
 from flexure.auditing.summary import summarise
-from flexure.core import FlexureError, InputError, Outcome, Prompt, Task
+from flexure.core import FlexureError, InputError, Outcome, Task
 from flexure.grading import Grading
 from flexure.probes import (
     Evidence,
@@ -97,25 +97,6 @@ async def run_audit(
         header = _describe(source, session, probes, options, measure)
         header["command"] = command
         runner, store = session.runner, session.runner.store
-        batches: list[tuple[str, list[Trial]]] = []
-        asked: dict[tuple[str, ...], asyncio.Future[list[Trial]]] = {}
-        given = {task.id for task in tasks}
-
-        async def ask(probe: str, prompts: Sequence[Prompt]) -> list[Trial]:
-            keys = [runner.key(prompt) for prompt in prompts]
-            # A batch that two probes need is asked, recorded and counted once.
-            if (batch := (*keys, *(prompt.condition for prompt in prompts))) in asked:
-                return await asyncio.shield(asked[batch])
-            asked[batch] = asyncio.Future()
-            recorder.save_prompts(probe, prompts, keys)
-            # The place is taken now, so that the order does not depend on who finishes first.
-            batches.append((probe, trials := []))
-            # A user's grader or judge knows nothing of the tasks that a probe brings itself.
-            is_own = given.isdisjoint(task.id for prompt in prompts for task in prompt.slots)
-            asking = replace(session, grading=session.reader) if is_own else session
-            trials += await asking.trials(prompts, keys)
-            asked[batch].set_result(trials)
-            return trials
 
         def skip(condition: str, reason: str) -> None:
             if (entry := {"name": condition, "reason": reason}) not in header["skipped"]:
@@ -132,15 +113,16 @@ async def run_audit(
         study = partial(study, measure=measure, limit=options.limit)
         await run_rounds(session, partial(collect, session, baseline, probes, study))
         recorder = Recorder(Store(None) if run.dry_run else store, header, tasks)
-        jobs = [probe.run(study(ask=partial(ask, probe.name))) for probe in probes]
-        await run_together([ask("baseline", baseline), *jobs])
+        asking = Asking(session, recorder, tasks)
+        jobs = [probe.run(study(ask=partial(asking.ask, probe.name))) for probe in probes]
+        await run_together([asking.ask("baseline", baseline), *jobs])
         if run.dry_run:
             return Findings(folder=session.folder, estimate=session.estimate())
 
         # A mistyped key or model must not replace a finished report with an empty one.
         if runner.stopped and not runner.tally.total().calls and recorder.withdraw():
             return Findings(folder=session.folder, stopped=runner.stopped)
-        trials = [(probe, trial) for probe, batch in batches for trial in batch]
+        trials = asking.trials()
         header |= {
             "stopped": str(runner.stopped) if runner.stopped else None,
             "judge": session.judge.tally.total().to_json() if session.judge else None,

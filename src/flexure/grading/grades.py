@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 from typing import NamedTuple, Self
 
 from flexure.core import FlexureError, InputError, Reply, Status, Task
@@ -48,8 +48,10 @@ class Grading:
     async def aclose(self) -> None:
         await self._worker.aclose()
 
-    async def grade(self, tasks: Sequence[Task], reply: Reply) -> list[Grade]:
-        """One grade for each of the tasks that the reply's prompt asked, in their order."""
+    async def grade(
+        self, tasks: Sequence[Task], reply: Reply, unscored: Container[int] = ()
+    ) -> list[Grade]:
+        """One grade for each task of the reply's prompt. No judge is paid for `unscored` slots."""
         if status := _WHOLE_REPLY.get(reply.stop):
             return [Grade(None, status)] * len(tasks)
         cut_off = reply.stop == "length"
@@ -58,6 +60,7 @@ class Grading:
         found = sections(reply.text, len(tasks))
         if not cut_off and not any(found):
             return [Grade(None, declined(reply.text) or "no_answer")] * len(tasks)
+        found = [None if index in unscored else each for index, each in enumerate(found)]
         slots = [self._slot(task, each, cut_off) for task, each in zip(tasks, found, strict=True)]
         if not self._grader:
             return [await slot for slot in slots]

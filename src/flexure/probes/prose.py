@@ -1,7 +1,6 @@
 """Tells a question's prose from what must not be touched: formulas, code, quotations, numbers."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
@@ -84,10 +83,6 @@ def _is_money(match: re.Match[str]) -> bool:
     return closes_amount or bool(
         opens_amount and (has_words or (next_opens_amount and after_space))
     )
-
-
-def edit_prose(text: str, edit: Callable[[str], str]) -> str:
-    return "".join(edit(piece) if is_prose else piece for piece, is_prose in segments(text))
 
 
 @lru_cache(maxsize=4096)  # Every perturbation asks, and some ask several times.

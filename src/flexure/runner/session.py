@@ -134,7 +134,7 @@ class Session:
             result = await self.runner.ask(prompt, key)
         grades: Sequence[Grade] = ()
         if result.reply and prompt.slots:
-            grades = await self.grading.grade(prompt.slots, result.reply)
+            grades = await self.grading.grade(prompt.slots, result.reply, prompt.unscored)
         self.runner.tally.done += 1
         return Trial.of(prompt, result, grades)
 
