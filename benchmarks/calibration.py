@@ -49,8 +49,8 @@ def power(runs, **options):
 
 if __name__ == "__main__":
     print("Simulated models, default probes (12 conditions).")
-    for tasks, runs in ((30, 400), (200, 200)):
+    for tasks, runs in ((30, 200), (200, 60)):
         for references in (True, False):
             alarms, coverage = false_alarms(runs, tasks, references)
             print(f"{tasks=} {runs=} {references=}: alarms {alarms:.1%}, coverage {coverage:.1%}")
-    print("Found in 100 runs:", power(100))
+    print("Found in 80 runs:", power(80))

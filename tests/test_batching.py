@@ -132,6 +132,13 @@ def test_no_row_is_lost_or_given_a_neighbours_answer(plan, mishap):
     assert answers.summary["sizes"]["4"] > 100
 
 
+def test_a_dry_run_follows_the_plan_and_knows_what_is_done(plan):
+    rows, options = parcel_rows(600, False)[200:], {"plan": plan, "check_share": 0} | JOB
+    assert flexure.answer(rows, perfect(), dry_run=True, **options).estimate["calls"] == 100
+    flexure.answer(rows[:200], perfect(), **options)
+    assert flexure.answer(rows, perfect(), dry_run=True, **options).estimate["calls"] == 50
+
+
 def test_drift_is_caught_told_and_repaired(plan):
     model = Simulated(lambda seen: 0.3 if seen.item >= 1500 and seen.size > 1 else 1)
     answers = flexure.answer(parcel_rows(4000, False), model, plan=plan, **JOB)

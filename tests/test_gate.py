@@ -53,6 +53,15 @@ def test_many_failed_calls_never_pass(gate, code, status):
     assert (done.status, "10 of 100 could not be scored" in done.out) == (status, True)
 
 
+def test_a_gate_that_asked_nothing_says_so(workspace):
+    options = {"probes": "typos", "max_drop": 50}
+    assert not flexure.audit(parcel_rows(20), loses_one_in(2), **options).summary["gate"][
+        "warnings"
+    ]
+    with pytest.warns(UserWarning, match="fresh=True"):
+        assert "--fresh" in repr(flexure.audit(parcel_rows(20), loses_one_in(2), **options))
+
+
 def test_junit_and_markdown_keep_names_as_text(workspace):
     model = loses_one_in(2)
     model.name = "<b>|[x](http://a)\x1b"

@@ -52,6 +52,21 @@ def test_the_cheaper_of_two_equals_wins():
     assert result.summary["winner"] == "own-2"
 
 
+def test_a_candidate_adds_to_the_system_prompt_and_is_not_dropped_later():
+    def model(messages):
+        careful = "Calm" in messages[0]["content"]
+        return Simulated(lambda s: careful or not s.is_uppercase).reply_to(
+            [messages[-1]["content"]]
+        )
+
+    result = harden(model, 30, candidates=["Calm down."], only_own=True, system="Be a clerk.")
+    assert result.summary["template"]["system"] == "Be a clerk.\n\nCalm down."
+    options = {"template": result, "probes": "uppercase"}
+    assert not flexure.audit(parcel_rows(30), model, system="Be a clerk.", **options).fragile
+    with pytest.raises(flexure.InputError, match="leave out --system"):
+        flexure.audit(parcel_rows(30), model, system="Other.", **options)
+
+
 def test_a_vote_is_the_majority_costs_all_its_calls_and_is_paid_once():
     Path("vote.json").write_text(json.dumps({"votes": ["", "Bad.", "Fine."]}))
     model = Simulated(lambda seen: not seen.text.startswith("Bad") or seen.item % 2)

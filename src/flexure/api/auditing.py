@@ -3,6 +3,7 @@
 from html import escape
 from pathlib import Path
 from typing import Any
+from warnings import warn
 
 from flexure.api.calling import (
     as_frame,
@@ -80,4 +81,9 @@ def audit(
     if findings.summary:
         write_findings(findings, junit, markdown)
     raise_if_stopped(findings.stopped)
+    if findings.summary.get("gate") and not findings.summary["this_run"]["calls"]:
+        warn(
+            "The gate judged only stored replies. If the model changed, pass fresh=True.",
+            stacklevel=2,
+        )
     return Audit(findings)

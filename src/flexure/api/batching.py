@@ -62,6 +62,6 @@ def answer(tasks: Any, model: AnyModel, *, quiet: bool = False, **options: Any) 
     done = wait_for(lambda watch: run_answer(source, model, what, run, watch), quiet)
     answers = Answers(done)
     if what.export and done.summary:
-        export_answers(Path(what.export), source, answers.path)
+        export_answers(Path(what.export), source, answers.path, notifier(quiet))
     raise_if_stopped(done.stopped)
     return answers

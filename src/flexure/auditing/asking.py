@@ -21,7 +21,8 @@ class Asking:
         # A batch that two probes need is asked, recorded and counted once.
         if (batch := (*keys, *(prompt.condition for prompt in prompts))) in self._batches:
             return await asyncio.shield(self._batches[batch][1])
-        self._batches[batch] = probe, (result := asyncio.Future())
+        result: asyncio.Future[list[Trial]] = asyncio.Future()
+        self._batches[batch] = probe, result
         self._recorder.save_prompts(probe, prompts, keys)
         # A user's grader or judge knows nothing of the tasks that a probe brings itself.
         if self._given.isdisjoint(task.id for prompt in prompts for task in prompt.slots):

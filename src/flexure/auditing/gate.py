@@ -14,6 +14,8 @@ def judge_gate(summary: Mapping[str, Any]) -> dict[str, Any]:
         failures, doubts = failures | doubts, {}
     # A probe that applies to none of the tasks has no interval for --strict to ask about.
     doubts |= {each["name"]: f"it was not run: {each['reason']}" for each in summary["skipped"]}
+    if summary.get("this_run", {}).get("calls") == 0 and "run" not in failures:
+        doubts["run"] = "every reply is a stored one; if the model has changed, add --fresh"
     return {
         "passed": not failures,
         "failures": [{"name": name, "reason": reason} for name, reason in failures.items()],

@@ -76,5 +76,11 @@ def _on_conditions(summary: Mapping[str, Any]) -> Iterator[str]:
         for status, share in each["explained_by"].items():
             if share >= MUCH and (each["verdict"] == "fragile" or each["counts"][status] >= 5):
                 yield f"{each['name']}: {share:.0%} of the drop comes from {CAUSES[status]}."
+    composed = [each["counts"] for each in summary["conditions"] if each["probe"] == "compose"]
+    if composed and any(
+        counts.get("truncated", 0) > 0.1 * sum(counts.values())
+        for counts in (summary["baseline"]["counts"], *composed)
+    ):
+        yield "Many replies were cut off, so the token law shows that limit as well as the model."
     for each in summary["skipped"]:
         yield f"{each['name']} was not run: {each['reason']}."

@@ -42,9 +42,10 @@ async def run_answer(
         asker = Asker(session)
         if given:
             _require_fit(given, options, session)
-        if run.dry_run:
-            return Done(folder=session.folder, estimate=await _estimate(tasks, asker))
         name = _job_name(session, options, given)
+        if run.dry_run:
+            estimate = await _estimate(tasks, len(tasks), name, given, asker, encode)
+            return Done(folder=session.folder, estimate=estimate)
         plan = given or await _own_plan(tasks, len(tasks), name, options, asker, encode)
         share = options.check_share
         if share is None:
@@ -66,6 +67,8 @@ async def run_answer(
                 "batches": bool(plan.rule or plan.known),
                 **plan.evidence,
             },
+            "already_alone": job.already_alone,
+            "stopped": str(session.runner.stopped or "") or None,
             "alarms": job.alarms,
             "resumed": job.resumed if resumed is None else resumed,
             "this_run": session.runner.tally.to_json(),
@@ -197,10 +200,17 @@ def _job_name(session: Session, options: AnswerOptions, given: Plan | None) -> s
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()[:12]
 
 
-async def _estimate(tasks: Iterable[Task], asker: Asker) -> dict[str, Any]:
-    for task in tasks:
-        await asker.alone(task)
-    return asker.session.estimate(
-        "That is for every task asked alone, and leaves out answers already given in batches. "
-        "What batching saves is known only after calibration."
-    )
+async def _estimate(
+    tasks: Iterable[Task], count: int, name: str, plan: Plan | None, asker: Asker, encode: Encoder
+) -> dict[str, Any]:
+    session = asker.session
+    if stored := session.runner.store.settled(name):
+        plan = Plan.from_json(stored["plan"])
+    # Embeddings would have to be computed, or paid for, to place the tasks.
+    if plan is None or (plan.rule and plan.rule.features != "ngrams"):
+        for task in tasks:
+            await asker.alone(task)
+        return session.estimate("That is for every task asked alone, before any batching.")
+    async for _ in Job(name, asker, Monitor(plan, 0.0), encode).answer(tasks, _stretch_size(count)):
+        pass
+    return session.estimate("The running check, and slots that are asked again, come on top.")

@@ -58,6 +58,9 @@ class Fit:
     def best(self, allowed: Callable[[Estimate], bool] | None = None) -> Estimate:
         return self.results[cheapest(self.results, allowed or self._is_safe)]
 
+    def safe_rate(self) -> float:
+        return cheapest(self.results, self._is_safe)
+
     def _is_safe(self, result: Estimate) -> bool:
         return result.is_within(self.budget)
 
@@ -68,7 +71,7 @@ class Fit:
     def rule(self, features: str) -> Rule | None:
         """Fitted on the whole sample. None where no batching is safe."""
         table, ratios = self.predictor.table, self.measured.cost_ratios
-        drops, validated = self.predictor.drops(self.rows), cheapest(self.results, self._is_safe)
+        drops, validated = self.predictor.drops(self.rows), self.safe_rate()
         # At one rate, this predictor could batch a whole family that those of the folds did not.
         result = self.results[validated]
         most = min(self.budget - result.error, result.predicted + self.budget / 4)

@@ -7,33 +7,43 @@ from random import Random
 from statistics import NormalDist
 from typing import Any
 
+import numpy as np
+
 from flexure.batching.asking import Asker
 from flexure.batching.calibration import Fit
 from flexure.batching.features import Encoder
 from flexure.batching.losses import correction_for, isolate, loss_of
 from flexure.batching.packing import pack
 from flexure.batching.plan import Plan
+from flexure.batching.planner import choose, evaluate
 from flexure.core import Task
 from flexure.stats import Pair, paired_change
 
 
-def tasks_to_confirm(fit: Fit, plan: Plan, job_size: int, available: int) -> int:
-    """The sample size that promises the largest net saving. It is fixed before any is asked."""
-    best, largest = fit.best(), max(plan.sizes)
-    quantile = NormalDist().inv_cdf(plan.confidence or 0.5)
-    spread = best.error**2 * len(fit.measured.tasks)
-    loss = max(best.loss, best.predicted, 0.0)
-    each = (
-        best.saving + best.batched * (2 if plan.corrections else 1) * fit.measured.cost_ratios.max()
-    )
+def design_confirmation(
+    fit: Fit, plan: Plan, available: int, job_size: int | None
+) -> tuple[Plan, int]:
+    """The largest batch, and the number of fresh tasks, that promise the most net saving.
 
-    def net_saving(count: int) -> float:
-        bound = (
-            loss + largest / count + quantile * math.sqrt(spread / count + (largest / count) ** 2)
-        )
-        return float(min(1, plan.budget / bound) * best.saving * job_size - each * count)
-
-    return max(range(min(5 * largest, available), available + 1, largest), key=net_saving)
+    Small batches save less, but give more prompts and so a tighter bound. Both are fixed before
+    any fresh task is asked. Without a job to repay, all the fresh tasks are used.
+    """
+    measured, quantile = fit.measured, NormalDist().inv_cdf(plan.confidence or 0.5)
+    choice = choose(fit.drops, measured.cost_ratios, fit.safe_rate())
+    designs = []
+    for index, size in enumerate(measured.sizes, 1):
+        capped = evaluate(measured, np.minimum(choice, index), fit.drops)
+        spread = (capped.error**2 - capped.least_error**2) * len(choice)
+        # A fresh task forgoes its saving, and is asked in a batch and perhaps twice alone.
+        each = capped.batched * (1 + bool(plan.corrections))
+        counts = range(min(5 * size, available), available + 1, size) if job_size else [available]
+        for count in (max(1, number) for number in counts):
+            error = math.hypot(math.sqrt(max(0.0, spread) / count), size / count)
+            bound = max(capped.loss, capped.predicted, 0.0) + size / count + quantile * error
+            saving = min(1, plan.budget / bound) * capped.saving
+            designs.append((saving - (each * count / job_size if job_size else 0), size, count))
+    _, largest, count = max(designs)
+    return plan.capped_at(largest), count
 
 
 async def confirm(

@@ -60,6 +60,7 @@ class Job:
     monitor: Monitor
     encode: Encoder
     resumed: int = 0
+    already_alone: int = 0
     alarms: list[dict[str, Any]] = field(default_factory=list)
     # Only where replies come in rounds: hashes of the rows that this pass has asked for.
     _asked: set[int] = field(default_factory=set)
@@ -107,6 +108,7 @@ class Job:
         runner, plan = self.asker.session.runner, self.monitor.plan
         # An isolated answer that is already paid for beats any batch.
         new = [each for each in entries if not each.row and not runner.store.has(each.key)]
+        self.already_alone += sum(not each.row for each in entries) - len(new)
         placed: dict[str, Placement | None] = {}
         try:
             if not runner.stopped:
@@ -115,6 +117,8 @@ class Job:
         except FlexureError as error:
             runner.stop(error)
         waiting = [each for each in entries if not each.row or not each.row.size]
+        if runner.stopped and not self._rounds:
+            waiting = [each for each in waiting if runner.store.has(each.key)]
         if self._rounds:
             # A copy of a task in an earlier stretch already has its seat there.
             waiting = [each for each in waiting if hash(each.name) not in self._asked]
@@ -210,6 +214,8 @@ class Job:
         return self._rounds.store.has(entry.key)
 
     def _save(self, entries: list[Entry]) -> None:
+        if self.asker.session.options.dry_run:
+            return
         try:
             self.asker.session.runner.store.settle({entry.name: entry.row for entry in entries})
         except FlexureError as error:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -87,6 +87,12 @@ class Plan:
             for task, name, placement in zip(tasks, digests, placements, strict=True)
         ]
 
+    def capped_at(self, largest: int) -> "Plan":
+        if not self.rule:
+            return self
+        bins = [each._replace(size=min(each.size, largest)) for each in self.rule.bins]
+        return replace(self, rule=replace(self.rule, bins=bins))
+
     def step_down(self, size: int, steps: int) -> int:
         ladder = [1, *(each for each in self.sizes if each <= size)]
         return ladder[max(0, len(ladder) - 1 - steps)]
@@ -104,9 +110,9 @@ class Plan:
             for name in sorted(then.keys() | now.keys()):
                 if then.get(name) != now.get(name):
                     raise InputError(
-                        f"the plan was measured with other {part.rstrip('s')}s: {name} was "
+                        f"the plan was measured with a different {part.rstrip('s')}: {name} was "
                         f"{_shown(then.get(name))} and is now {_shown(now.get(name))}. "
-                        "Give the same again, or make a new plan"
+                        "Give the same flags again, or make a new plan"
                     )
 
     def to_json(self) -> dict[str, Any]:

@@ -8,12 +8,13 @@ from typing import Any
 
 from flexure.batching.asking import Asker
 from flexure.batching.calibration import FEWEST_TASKS, Fit, calibrate, first_round_for
-from flexure.batching.confirming import confirm, tasks_to_confirm
+from flexure.batching.confirming import confirm, design_confirmation
 from flexure.batching.embeddings import open_encoder
 from flexure.batching.features import Encoder
 from flexure.batching.measuring import Sample
 from flexure.batching.options import BudgetOptions, PlanOptions
 from flexure.batching.plan import Plan, digest
+from flexure.batching.planner import choose, evaluate
 from flexure.batching.strategies import compare_strategies, lower_effort
 from flexure.core import FlexureError, InputError, Task
 from flexure.core.files import write_json
@@ -108,7 +109,7 @@ async def finish_plan(
         plan = replace(plan, known=dict(zip(map(digest, measured.tasks), own, strict=True)))
     bound = None
     if options.confidence and plan.rule:
-        count = tasks_to_confirm(fit, plan, job_size, len(fresh)) if job_size and fresh else None
+        plan, count = design_confirmation(fit, plan, len(fresh), job_size)
         plan, bound = await confirm(plan, fresh[:count], sample.asker, encode)
     isolated = [passes[0] for passes in sample.isolated.values()]
     graded = [each.score for each in isolated if each.is_graded]
@@ -123,10 +124,18 @@ async def finish_plan(
         "estimated_tokens": sample.asker.estimated,
         "cost_alone": measured.cost_alone,
         "spent": sample.spent + (bound["spent"] if bound else 0.0),
-        "saving": best.saving * plan.share if plan.rule else 0.0,
+        "saving": _expected_saving(fit, plan),
         "bound": bound,
     }
     return replace(plan, evidence=evidence | comparison)
+
+
+def _expected_saving(fit: Fit, plan: Plan) -> float:
+    if not plan.rule:
+        return 0.0
+    measured, largest = fit.measured, max(each.size for each in plan.rule.bins)
+    choice = choose(fit.drops, measured.cost_ratios, fit.safe_rate())
+    return evaluate(measured, choice.clip(max=[1, *plan.sizes].index(largest))).saving * plan.share
 
 
 async def _estimate(sample: Sample, pool: Sequence[Task], sizes: Sequence[int]) -> dict[str, Any]:

@@ -43,7 +43,7 @@ class DropTable:
         cuts = (distinct[after] + distinct[after + 1]) / 2
         bins = np.searchsorted(cuts, scores)
         weights = np.maximum(1, np.bincount(bins, minlength=len(cuts) + 1))
-        sums = [np.bincount(bins, column, len(weights)) for column in losses.T]
+        sums = [np.bincount(bins, column, len(weights)).astype(float) for column in losses.T]
         spread = losses.std(axis=0)
         drops = np.column_stack(
             [_rising(*each, weights) for each in zip(sums, spread, strict=True)]

@@ -31,7 +31,7 @@ def answer(
         return 0
     answers = done.folder / "answers.jsonl"
     if options.export:
-        export_answers(options.export, source, answers)
+        export_answers(options.export, source, answers, notify)
     print_job(output, done.summary)
     say(output, f"Answers: {answers}" + (f" and {options.export}" if options.export else ""))
     if done.stopped:

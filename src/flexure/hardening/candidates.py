@@ -70,7 +70,8 @@ def _in_file(path: Path) -> Iterator[tuple[str, Any]]:
 
 def _template(given: Any, original: Template) -> Template:
     if isinstance(given, str):
-        given = {"frame" if "{question}" in given else "system": given.strip()}
+        added = "\n\n".join(filter(None, [original.system, given.strip()]))
+        given = {"frame": given.strip()} if "{question}" in given else {"system": added}
     if not isinstance(given, Mapping):
         raise InputError("a candidate is text, or an object with a template's keys")
     return Template.from_json(original.to_json() | dict(given.get("template", given)))

@@ -107,7 +107,9 @@ async def _decide(
     options: HardenOptions,
 ) -> dict[str, Any]:
     tasks, weighing = _scored(session, tried), (options.objective, options.rho)
-    ranking = [each.to_json(tasks, *weighing) | {"name": name} for name, each in tried.items()]
+    ranking: list[dict[str, Any]] = [
+        {"name": name} | each.to_json(tasks, *weighing) for name, each in tried.items()
+    ]
     ranking.sort(key=lambda row: -row["robust"])
     close = [row for row in ranking if row["robust"] >= ranking[0]["robust"] - TIE]
     leader = min(close, key=lambda row: row["cost_per_correct"] or row["tokens_per_correct"] or 0)[

@@ -97,7 +97,8 @@ def prose_words(text: str) -> list[re.Match[str]]:
 
 def splice(text: str, edits: list[tuple[int, int, str]]) -> str:
     """Applies (start, end, replacement) edits that do not overlap."""
-    pieces, position = [], 0
+    pieces: list[str] = []
+    position = 0
     for start, end, replacement in sorted(edits):
         pieces += text[position:start], replacement
         position = end

@@ -43,6 +43,10 @@ def next_step(summary: Summary) -> tuple[str, str]:
         limit = min(summary["source"]["rows"], max(needed))
         more = [*_without(given, {"--limit": 1, "--fresh": 0}), "--limit", str(limit)]
         return "settle the inconclusive conditions", shlex.join(more)
+    if needed and not fragile:
+        return f"add tasks (about {max(needed):,} would settle all) and run again", shlex.join(
+            given
+        )
     return "find out which tasks can be batched safely", shlex.join(["flexure", "plan", *reaching])
 
 

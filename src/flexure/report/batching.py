@@ -65,8 +65,12 @@ def print_plan(console: Console, plan: Summary) -> None:
 
 def print_job(console: Console, job: Summary) -> None:
     evidence, check = job["plan"], job["check"]
-    statuses = ", ".join(f"{number:,} {status}" for status, number in job["statuses"].items())
-    sizes = ", ".join(f"{number:,} at {size}" for size, number in job["sizes"].items())
+    names = {"ungraded": "answered", "failed": "not answered yet" if job["stopped"] else "failed"}
+    statuses = ", ".join(f"{n:,} {names.get(each, each)}" for each, n in job["statuses"].items())
+    usual = {size: n for size, n in job["sizes"].items() if size == "1" or n >= job["rows"] / 100}
+    sizes = ", ".join(f"{number:,} at {size}" for size, number in usual.items())
+    if others := sum(job["sizes"].values()) - sum(usual.values()):
+        sizes = f"{sizes}, {others:,} at other sizes".removeprefix(", ")
     say(console, f"{words.plural(job['rows'], 'row')} of {job['source']}: {statuses}.", "bold")
     if sizes:
         say(console, f"Answered by size: {sizes}.")
@@ -77,7 +81,8 @@ def print_job(console: Console, job: Summary) -> None:
         part = f", {calibration} of it on calibration," if job["calibration"] else ""
         say(
             console,
-            f"Net saving: {words.percent(job['saving'])}. The job took {spent}{part} against "
+            f"{'Saving, the plan apart' if evidence['given'] else 'Net saving'}: "
+            f"{words.percent(job['saving'])}. The job took {spent}{part} against "
             f"about {alone} for every task alone.",
             "bold",
         )
@@ -110,6 +115,8 @@ def _job_remarks(job: Summary) -> Iterator[str]:
             f"Near row {alarm['row']:,} the running check found a loss of "
             f"{alarm['loss'] * 100:.1f} points, over the budget, and sizes stepped down."
         )
+    if job["already_alone"] and evidence["given"]:
+        yield f"{job['already_alone']:,} tasks kept isolated answers that were already paid for."
     if job["resumed"]:
         yield f"Reused {job['resumed']:,} answers from an earlier run."
 

@@ -47,9 +47,11 @@ def markdown(summary: Summary) -> str:
         )
         for each in summary["conditions"]
     ]
-    remarks = [*(words.gate(summary) if summary["gate"] else ()), *summary["notes"]]
+    gate = words.gate(summary) if summary["gate"] else []
+    remarks = [*gate[1:], *summary["notes"]]
     parts = (
         "## " + _inert(f"{summary['model']} on {summary['source']['name']}"),
+        f"**{_inert(gate[0])}**" if gate else "",
         f"**{_inert(words.finding(summary))}** {words.baseline(summary)}",
         "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)),
         "\n".join(f"- {_inert(remark)}" for remark in remarks),

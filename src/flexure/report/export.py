@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from flexure.core import InputError
-from flexure.report.spreadsheet import write_csv, write_xlsx
+from flexure.core import InputError, Notify
+from flexure.report.spreadsheet import looks_like_formula, write_csv, write_xlsx
 from flexure.tasks import TaskSet
 
 WRITERS = {".csv": write_csv, ".xlsx": write_xlsx}
@@ -24,12 +24,22 @@ def check_export(path: Path, source: TaskSet, origin: object) -> None:
         raise InputError(f"--export would overwrite the tasks in {path}: choose another name")
 
 
-def export_answers(path: Path, source: TaskSet, answers: Path) -> None:
+def export_answers(path: Path, source: TaskSet, answers: Path, notify: Notify) -> None:
     taken, prefix = {name.lower() for name in source.columns}, ""
     while taken.intersection(prefix + name for name in ADDED):
         prefix += "model_"
     header = [*source.columns, *(prefix + name for name in ADDED)]
-    WRITERS[path.suffix.lower()](path, header, _rows(source, answers))
+    guarded = 0
+
+    def counted() -> Iterator[list[Any]]:
+        nonlocal guarded
+        for row in _rows(source, answers):
+            guarded += sum(map(looks_like_formula, row))
+            yield row
+
+    WRITERS[path.suffix.lower()](path, header, counted())
+    if guarded and path.suffix.lower() == ".csv":
+        notify(f"{guarded:,} cells of {path} got a leading ' to keep them text; .xlsx needs none.")
 
 
 def read_answers(path: Path) -> Iterator[dict[str, Any]]:

@@ -53,8 +53,12 @@ def _cell(value: Any) -> Any:
     return json.dumps(value, ensure_ascii=False, default=str) if is_nested else value
 
 
+def looks_like_formula(value: Any) -> bool:
+    return isinstance(value, str) and bool(_FORMULA.match(value)) and not _NUMBER.fullmatch(value)
+
+
 def _inert(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     text = _CONTROL.sub("\ufffd", value)
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    return f"'{text}" if looks_like_formula(text) else text

@@ -154,7 +154,10 @@ class RunOptions:
             return template
         from_file = self.system.startswith("@")
         system = read_text(Path(self.system[1:])).strip() if from_file else self.system
-        return replace(template, system=system)
+        # A hardened prompt adds its words to the system prompt that it was given.
+        if template.system and not template.system.startswith(system):
+            raise InputError(f"{self.template} has a system prompt of its own: leave out --system")
+        return replace(template, system=template.system or system)
 
 
 def parse_price(given: str | None) -> Price | None:

@@ -135,7 +135,7 @@ class Session:
         grades: Sequence[Grade] = ()
         if result.reply and prompt.slots:
             grades = await self.grading.grade(prompt.slots, result.reply, prompt.unscored)
-        self.runner.tally.done += 1
+        self.runner.tally.done += bool(result.reply or result.failure)
         return Trial.of(prompt, result, grades)
 
     async def trials(self, prompts: Sequence[Prompt], keys: Sequence[str] = ()) -> list[Trial]:
