@@ -93,6 +93,9 @@ def _findings(pair: Summary, level: str) -> Iterator[str]:
         ]:
             found = True
             yield f"{claim}: {', '.join(names)}."
+    baseline, *others = pair["conditions"]
+    if baseline["level"]["differs"] and any(row["drop"]["differs"] for row in others):
+        yield "Their baselines differ, and the lower one has less to lose."
     yield (
         "In points, with 95% intervals; * marks a difference that holds after correction."
         if found
