@@ -147,6 +147,8 @@ class Endpoint:
             if self.fault and (response := self.fault(request, contents[-1])) is not None:
                 return response
             await asyncio.sleep(self.delay)
+            # By the prompt, so that the order of arrival does not change the result.
+            self.model.rng.seed(f"{self.model.seed}/{contents}/{self.answered[contents[-1]]}")
             reply = self.model.reply_to(contents)
             self.answered[contents[-1]] += 1
             return web.json_response(completion(reply.text, "stop", reply.usage, reply.reasoning))

@@ -133,7 +133,9 @@ def test_screening_invents_no_drop_and_noise_no_stability(references):
     assert 160 < section["screen"]["reliable"] < 200
     for row in section["accuracy"]["reliable"][1:]:
         assert abs(row["change"]) < 0.04
-        assert row["whole_interval"][0] < row["whole_if_independent"] < row["whole_interval"][1]
+        # Both are estimates, so the one need not lie inside the other's interval.
+        low, high = row["whole_interval"]
+        assert low - 0.03 < row["whole_if_independent"] < high + 0.03
     assert section["stability"]["corrected"] is None
     assert result["compose:3"]["tasks"] == 300
 

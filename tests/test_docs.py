@@ -47,7 +47,9 @@ def test_examples_work(page, cli, as_a_reader):
             if not NOT_RUN.search(text):
                 exec(code, {"__name__": "example"})
             continue
-        for line in re.findall(r"^flexure (.*)", text.replace("MODEL", "openai/x"), re.M):
+        for line in re.findall(
+            r"^flexure (.*)", text.replace("MODEL", "openai/x").replace("\\\n", ""), re.M
+        ):
             tokens = shlex.split(line, comments=True)
             build_app(COMMANDS).parse_args(tokens, exit_on_error=False)
             if not NOT_RUN.search(f" {line}"):
