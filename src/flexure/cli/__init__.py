@@ -56,7 +56,9 @@ def _overview() -> str:
 def _prepare_process() -> None:
     # A run keeps many small objects, and the default thresholds go through them again and again.
     gc.set_threshold(50_000, 20, 100)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # SIGINT too, which a shell leaves ignored in a command that it starts in the background.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
