@@ -50,6 +50,14 @@ _GOES_ON = re.compile(
     r"=|\b(?:but|however|though|probably|I think|guess)\b(?!,? (?:I can|I['’]d|if|please|you))",
     re.IGNORECASE,
 )
+SIGN_OFF = re.compile(
+    r"\W{0,4}(?:I hope|hope th|let me know|please let|feel free|if you (?:need|have|want)|notes?\b|"
+    r"all \w+ (?:answers|problems|questions)|these are|explanations?\b|"
+    r"(?:assumptions|reasoning|working|remarks|comments)\W{1,4}$)",
+    re.IGNORECASE,
+)
+CORRECTS = re.compile(r"\b(?:actually|should be|correction|I meant)\b", re.IGNORECASE)
+BLANK_LINE = re.compile(r"\n[ \t]*+\n")
 # Further back than this lie only the repeats of a reply that loops.
 _MOST_MARKERS = 30
 
@@ -138,6 +146,17 @@ def is_value(text: str) -> bool:
     """A number with its unit, a formula, a word or a name, as against a short remark."""
     words = re.findall(r"(?<![\\\w])[^\W\d]{2,}\b(?![({])", text)
     return is_bare(text) and (len(words) <= 1 or all(word[0].isupper() for word in words))
+
+
+def is_answer(body: str) -> bool:
+    if is_terse(body) or has_marker(body) or CORRECTS.search(body[:200]):
+        return True
+    return ends_in_bold(body)
+
+
+def ends_in_bold(body: str) -> bool:
+    bold = last_bold(body)
+    return bold is not None and bold.end() >= len(body) - 20
 
 
 def declined(text: str) -> Literal["refused", "no_answer"] | None:
