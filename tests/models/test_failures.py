@@ -195,7 +195,7 @@ async def test_keep_alives_outlast_the_timeout_but_not_the_deadline(endpoint, mo
             await response.write(b"\n")
             await asyncio.sleep(0.02)
 
-    monkeypatch.setattr("flexure.models.remote.DEADLINE_IN_TIMEOUTS", 2)
+    monkeypatch.setattr("flexure.models.connection.DEADLINE_IN_TIMEOUTS", 2)
     endpoint.script(drip)
     with pytest.raises(CallError, match="unfinished after 1 s"):
         await endpoint.model(timeout=0.5)(prompt())

@@ -39,7 +39,7 @@ class BatchApi(ABC):
     _cursor: str
 
     def __init__(self, lines: BatchLines) -> None:
-        self._model = lines.model
+        self._model, self._connection = lines.model, lines.model.connection
         self.has_answered = False
 
     async def prepare(self, lines: Sequence[bytes]) -> Body:
@@ -97,36 +97,36 @@ class BatchApi(ABC):
         try:
             return mapping(decode(body.getvalue()))
         except CallError as error:
-            raise self._model.presentable(error) from None
+            raise self._connection.presentable(error) from None
 
     def _url(self, path: str) -> str:
-        place, mark, query = self._model._address.url.partition("?")
-        return f"{place.removesuffix(self._model._protocol.PATH)}{path}{mark}{query}"
+        place, mark, query = self._connection.address.url.partition("?")
+        return f"{place.removesuffix(self._model.protocol.PATH)}{path}{mark}{query}"
 
     async def _send(self, method: str, url: str, into: IO[bytes], **request: Any) -> None:
         import aiohttp
 
-        model = self._model
-        session = model._session or model._open()
+        connection = self._connection
+        session = connection.session()
         try:
             async with AsyncExitStack() as stack:
-                if urlsplit(url)[:2] != urlsplit(model._address.url)[:2]:
+                if urlsplit(url)[:2] != urlsplit(connection.address.url)[:2]:
                     # The key is for the endpoint alone, wherever that says its results are.
                     keyless = aiohttp.ClientSession(timeout=session.timeout)
                     session = await stack.enter_async_context(keyless)
                 response = await stack.enter_async_context(
                     session.request(
-                        method, url, proxy=model._proxy, allow_redirects=False, **request
+                        method, url, proxy=connection.proxy, allow_redirects=False, **request
                     )
                 )
                 self.has_answered = True
                 if response.status >= 300:
                     said = await response.content.read(2**16)
-                    raise model.presentable(_refusal(response.status, said, response.headers))
+                    raise connection.presentable(_refusal(response.status, said, response.headers))
                 while chunk := await response.content.readany():
                     into.write(chunk)
         except (aiohttp.ClientError, OSError) as error:
-            raise model.presentable(model._network_failure(error)) from None
+            raise connection.presentable(connection.failure(error)) from None
 
 
 class OpenAIBatches(BatchApi):
@@ -163,7 +163,7 @@ class OpenAIBatches(BatchApi):
         done = sum(count(counts.get(name)) or 0 for name in ("completed", "failed"))
         if status == "failed":
             reason = complaint(mapping(batch.get("errors")).get("data"))
-            return State(True, done, f"failed: {self._model.presentable(StopRun(reason))}")
+            return State(True, done, f"failed: {self._connection.presentable(StopRun(reason))}")
         if status == "cancelled":
             return State(True, done, "was cancelled")
         return State(status in ("completed", "expired"), done)

@@ -32,12 +32,12 @@ class BatchLines:
                 "use a model such as openai/NAME, anthropic/NAME or vllm/NAME"
             )
         self.model = model
-        self.is_anthropic = model._protocol is anthropic
+        self.is_anthropic = model.protocol is anthropic
 
     def write(self, key: str, prompt: Prompt) -> bytes:
         model = self.model
-        dialect = replace(model._dialect, stream=False)
-        body = model._protocol.build_request(model.model_id, prompt, dialect)
+        dialect = replace(model.dialect, stream=False)
+        body = model.protocol.build_request(model.model_id, prompt, dialect)
         call = {"params": body} if self.is_anthropic else _post(body)
         return json.dumps({"custom_id": key, **call}).encode() + b"\n"
 
@@ -53,9 +53,11 @@ class BatchLines:
             raise InputError("is a call, not its reply")
         try:
             body = _message(line) if self.is_anthropic else _completion(line)
-            return Line(key, self.model._without_secrets(self.model._protocol.read_reply(body)))
+            return Line(
+                key, self.model.connection.without_secrets(self.model.protocol.read_reply(body))
+            )
         except FlexureError as error:
-            return Line(key, self.model.presentable(error))
+            return Line(key, self.model.connection.presentable(error))
 
 
 def _post(body: Any) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from yarl import URL
 from flexure.core import FlexureError, Message, Prompt, Reply
 from flexure.models import openai
 from flexure.models.address import find_proxy, hide
+from flexure.models.connection import CONNECT_SECONDS
 from flexure.models.dialect import merged
 from flexure.models.reading import BodyReader
 from flexure.models.remote import RemoteModel
@@ -24,7 +25,6 @@ _HOP_BY_HOP = frozenset(
     "transfer-encoding upgrade host expect content-length".split()
 )
 _MOST_ERROR_BYTES = 2**20
-_CONNECT_SECONDS = 20
 
 
 class Caller(NamedTuple):
@@ -45,7 +45,8 @@ def end_to_end(headers: Mapping[str, str]) -> Headers:
 class Upstream:
     def __init__(self, model: RemoteModel, timeout: float) -> None:
         self.model_id = model.model_id
-        self.address, self.key, self.dialect = model.route()
+        self.address, self.key = model.connection.address, model.connection.key
+        self.dialect = model.dialect
         place, _, self._query = str(URL(self.address.url)).partition("?")
         self._root = place.removesuffix(openai.PATH)
         self._proxy, _ = find_proxy(self.address)
@@ -57,7 +58,7 @@ class Upstream:
             auto_decompress=False,
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type"),
             timeout=aiohttp.ClientTimeout(
-                sock_connect=min(timeout, _CONNECT_SECONDS), sock_read=timeout
+                sock_connect=min(timeout, CONNECT_SECONDS), sock_read=timeout
             ),
         )
 

@@ -1,0 +1,111 @@
+"""The way to one endpoint: its HTTP session and key, and errors that give no secret away."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from flexure.core import CallError, FlexureError, InputError, Reply, StopRun
+from flexure.models.address import Address, find_proxy, hide
+from flexure.models.failures import failure
+from flexure.models.replies import storable
+
+if TYPE_CHECKING:
+    import aiohttp
+
+# `timeout` bounds silence. An endpoint can drip keep-alives for ever, so a call has an end too.
+DEADLINE_IN_TIMEOUTS = 12
+CONNECT_SECONDS = 20
+_LONGEST_MESSAGE = 700
+
+
+@dataclass(kw_only=True)
+class Connection:
+    """`name` is the model's, for messages. `headers` gives those that carry a key."""
+
+    name: str
+    address: Address
+    key: str = field(repr=False)
+    key_variable: str
+    needs_key: bool
+    headers: Callable[[str], dict[str, str]]
+    timeout: float
+
+    def __post_init__(self) -> None:
+        self._secrets = [self.key, *self.address.secrets]
+        self._session: aiohttp.ClientSession | None = None
+        self.proxy: str | None = None
+        self.endpoint = hide(self.address.shown, self._secrets, shortest=16)
+
+    def session(self) -> "aiohttp.ClientSession":
+        """Opened on first use, so that a dry run or a stored run needs no key."""
+        return self._session or self._open()
+
+    async def aclose(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            await session.close()
+
+    def _open(self) -> "aiohttp.ClientSession":
+        import aiohttp
+
+        if self.needs_key and not self.key:
+            raise InputError(f"set {self.key_variable} to your API key")
+        if not (self.key.isascii() and self.key.isprintable()):
+            raise InputError(f"{self.key_variable} holds characters that no API key has")
+        self.proxy, secrets = find_proxy(self.address)
+        self._secrets += secrets
+        headers = {"Content-Type": "application/json", **self.headers(self.key)}
+        if self.address.authorization:
+            headers["Authorization"] = self.address.authorization
+        self._session = aiohttp.ClientSession(
+            headers=headers,
+            # The runner bounds concurrency; a second, hidden queue would eat into the timeouts.
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(
+                total=self.timeout * DEADLINE_IN_TIMEOUTS,
+                sock_connect=min(self.timeout, CONNECT_SECONDS),
+                sock_read=self.timeout,
+            ),
+        )
+        return self._session
+
+    def failure(self, error: Exception) -> CallError | StopRun:
+        import aiohttp
+
+        where = self.endpoint + (" through the proxy" if self.proxy else "")
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            return failure(407 if error.status == 403 else error.status, "from the proxy")
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            return StopRun(
+                f"the certificate of {where} is not trusted: check the base URL, or name your "
+                f"own authority in SSL_CERT_FILE ({error.certificate_error})"
+            )
+        if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+            reason = getattr(error, "os_error", "timed out")
+            return CallError(f"cannot connect to {where}: {reason}", "unreachable")
+        if isinstance(error, aiohttp.SocketTimeoutError):
+            return CallError(f"timed out after {self.timeout:g} s of silence", "connection")
+        if isinstance(error, TimeoutError):
+            deadline = self.timeout * DEADLINE_IN_TIMEOUTS
+            return CallError(f"timed out: unfinished after {deadline:g} s", "connection")
+        return CallError(f"the connection broke: {type(error).__name__}: {error}", "connection")
+
+    def presentable(self, error: FlexureError) -> FlexureError:
+        """The same error, with a message that names the model, is short and holds no secret."""
+        message = storable(hide(f"{self.name}: {error}", self._secrets))
+        if len(message) > _LONGEST_MESSAGE:
+            message = message[:_LONGEST_MESSAGE] + "..."
+        error.args = (message,)
+        return error
+
+    def without_secrets(self, reply: Reply) -> Reply:
+        raw = hide(reply.raw or "", self._secrets, shortest=8)
+        if raw == reply.raw:
+            return reply
+        # A dummy key such as "anything" can be a word of an honest answer.
+        text, reasoning, model = (
+            hide(part or "", self._secrets, shortest=16)
+            for part in (reply.text, reply.reasoning, reply.model)
+        )
+        return replace(reply, text=text, reasoning=reasoning or None, model=model or None, raw=raw)
