@@ -145,6 +145,28 @@ def test_repeated_ids(read, notices):
         read(content, id_column="id")
 
 
+@pytest.mark.parametrize(
+    ("content", "ids"),
+    [
+        ("ticket_id,customer_id,text\nT7,c,a\nT9,c,b\n", ["T7", "T9"]),
+        ("Ticket ID,text\nT7,a\nT9,b\n", ["T7", "T9"]),
+        ("ticketId,text\nT7,a\nT9,b\n", ["T7", "T9"]),
+        ("ticket_id,order_id,text\nT7,1,a\nT9,2,b\n", ["1", "2"]),
+        ("paid,text\nT7,a\nT9,b\n", ["1", "2"]),
+    ],
+)
+def test_an_id_column_under_the_users_own_name(read, content, ids):
+    assert [task.id for task in read(content)] == ids
+
+
+def test_a_question_as_chat_messages(read):
+    system, user = {"role": "system", "content": "Be brief."}, {"role": "user", "content": "2+2?"}
+    (task,) = read([{"input": [system, user], "ideal": "4"}])
+    assert (task.context, task.question, task.answers) == ("Be brief.", "2+2?", ("4",))
+    with pytest.raises(InputError, match="row 1: the question is a conversation"):
+        read([{"messages": [user, {"role": "assistant", "content": "4"}, user]}])
+
+
 def test_an_answer_key_that_first_appears_late(read):
     assert read([{"question": "a"}] * 300 + rows(5))[-1].answers == ("5",)
 

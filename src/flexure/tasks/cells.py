@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeGuard
 
 from flexure.core import InputError
 
@@ -112,3 +112,12 @@ def shown(value: object) -> str:
     """The value, short enough for a message."""
     text = repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
+
+
+def is_chat(value: object) -> TypeGuard[list[dict[str, str]]]:
+    def is_turn(turn: object) -> bool:
+        return isinstance(turn, dict) and all(
+            isinstance(turn.get(part), str) for part in ("role", "content")
+        )
+
+    return isinstance(value, list) and bool(value) and all(map(is_turn, value))

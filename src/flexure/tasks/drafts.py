@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from flexure.core import KINDS, InputError, Kind, Task, letter
-from flexure.tasks.cells import as_text, plain, shown
+from flexure.tasks.cells import as_text, is_chat, plain, shown
 from flexure.tasks.choices import Choices, bare_letter, lists_options, pick, read_choices
 from flexure.tasks.layout import Layout, kind_key
 from flexure.tasks.numerals import read_number
@@ -33,6 +33,9 @@ def read_draft(row: Row, layout: Layout, flat: bool, kind: Kind | None) -> Draft
     question, options = cells.get(layout.question), None
     if isinstance(question, dict) and "stem" in question:  # ARC and CommonsenseQA as published
         question, options = question["stem"], question.get("choices")
+    system = ""
+    if is_chat(question):
+        system, question = _from_chat(question)
     if layout.choices:
         values = [cells.get(name) for name in layout.choices]
         options = values if len(values) > 1 else values[0]
@@ -49,7 +52,19 @@ def read_draft(row: Row, layout: Layout, flat: bool, kind: Kind | None) -> Draft
         metadata |= metadata.pop("metadata")
     identifier = str(_joined(cells.get(layout.id))) if layout.id else ""
     context = str(_joined(cells.get(layout.context))) if layout.context else ""
+    context = "\n\n".join(filter(None, (system, context)))
     return Draft(identifier, question, forms, kind, choices, context or None, metadata)
+
+
+def _from_chat(turns: list[dict[str, str]]) -> tuple[str, str]:
+    """The system text and the question, from the layout of OpenAI's evals and inspect_ai."""
+    *before, last = turns
+    if last["role"] != "user" or {turn["role"] for turn in before} - {"system", "developer"}:
+        raise InputError(
+            "the question is a conversation, and a task is one user message after any system "
+            "messages; worked examples go in --template"
+        )
+    return "\n\n".join(turn["content"].strip() for turn in before), last["content"]
 
 
 def _stated_kind(value: object) -> Kind | None:

@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 from typing import Any
 
 from flexure.core import InputError
-from flexure.tasks.cells import TOO_DEEP, shown
+from flexure.tasks.cells import TOO_DEEP, is_chat, shown
 from flexure.tasks.encoding import TextFile
 from flexure.tasks.layout import header_score
 from flexure.tasks.memory import as_row
@@ -96,6 +96,7 @@ def _wrapped(document: object, file: TextFile, options: ReadOptions) -> str | No
     if not isinstance(document, dict):
         return None
     lists = [key for key, value in document.items() if isinstance(value, list)]
+    lists = [key for key in lists if not is_chat(document[key])]
     single = [key for key in document if key not in lists]
     of_rows = [key for key in lists if document[key] and isinstance(document[key][0], dict)]
     of_tasks = [key for key in of_rows if header_score(list(document[key][0]), options)]

@@ -15,7 +15,8 @@ from flexure.tasks.table import Row
 # Names as `name_key` spells them, the likeliest first.
 _NAMES = {
     "question": "question questiontext questionstem questions problem problemstatement prompt "
-    "instruction input inputs inputtext query stem frage pregunta domanda pergunta vraag q text",
+    "instruction input inputs inputtext query stem frage pregunta domanda pergunta vraag q text "
+    "messages",
     "answer": "answer answers answerkey finalanswer correctanswer goldanswer referenceanswer "
     "expectedanswer target targets gold goldlabel groundtruth reference references expected "
     "expectedoutput ideal label correctoption correctchoice correct answerindex answeridx "
@@ -26,6 +27,7 @@ _NAMES = {
 }
 _RANKED = {part: names.split() for part, names in _NAMES.items()}
 _KNOWN = {name for names in _RANKED.values() for name in names} | {"kind", "a", "b"}
+_ID_ENDING = re.compile(r"(?:(?i:[_ -]id)|[a-z]I[dD])$")
 _OPTION_PREFIXES = ("", "option", "choice", "answer", "opt", "op", "ending")
 
 
@@ -105,6 +107,9 @@ def find_layout(columns: Sequence[str], head: Sequence[Row], options: ReadOption
         found["answer"] = found["answer"] or _likeliest("answer", ["a"], free)
     if not options.context_column and name_key(question) == "instruction":
         found["context"] = found["context"] or _likeliest("context", ["input"], free)
+    free = [column for column in free if column not in found.values()]
+    if not options.id_column:
+        found["id"] = found["id"] or _lone_id(free, head)
     return Layout(
         question=question,
         answer=found["answer"],
@@ -157,6 +162,16 @@ def _detected_choices(columns: Sequence[str]) -> tuple[str, ...]:
             if len(keys) > 1:
                 return tuple(by_key[key] for key in keys)
     return ()
+
+
+def _lone_id(columns: Sequence[str], head: Sequence[Row]) -> str | None:
+    """The only column such as `ticket_id` whose values all differ, as a customer's would not."""
+    ids = [
+        column
+        for column in columns
+        if _ID_ENDING.search(column) and len({str(row.get(column)) for row in head}) == len(head)
+    ]
+    return ids[0] if len(ids) == 1 else None
 
 
 def _kind_column(columns: Sequence[str], head: Sequence[Row]) -> str | None:

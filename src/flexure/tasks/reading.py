@@ -1,7 +1,7 @@
 """Validates a whole source once, and then streams its tasks as often as they are wanted."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -48,6 +48,10 @@ class TaskSet:
             except InputError as error:
                 raise self._table.fault(number, error) from None
             yield task
+
+    def with_rows(self, rows: Sequence[Row]) -> "TaskSet":
+        """Other rows, read with the columns and kinds that were settled for these."""
+        return replace(self, _table=read_memory(rows), _size=len(rows))
 
     def rows(self) -> Iterator[Mapping[str, Any]]:
         """The source's own cells under every one of `columns`: a row for each task, in order."""
