@@ -8,6 +8,7 @@ import sys
 import time
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -321,20 +322,26 @@ def test_exports_keep_the_users_columns_and_never_hold_a_formula():
     ]
 
 
-def test_an_embeddings_endpoint_is_paid_once_for_each_text():
+def test_an_embeddings_endpoint_is_capped_and_paid_once_for_each_text():
     texts = []
 
     async def embed(request):
         texts.append(text := (await request.json())["input"])
-        return web.json_response(
-            {"data": [{"embedding": ["tricky" in text, 1, len(text) % 3 / 9]}]}
-        )
+        vector = ["tricky" in text, 1, len(text) % 3 / 9]
+        return web.json_response({"data": [{"embedding": vector}], "usage": {"prompt_tokens": 1}})
 
     app = Endpoint(None).application()
     app.router.add_post("/v1/embeddings", embed)
     with running(app) as address:
         options = {"features": "openai/e", "embeddings_url": f"{address}/v1", "sizes": "6"}
-        made = flexure.plan(two_kinds(240), sturdy_when_even(), max_drop=3, **options, **JOB)
+        model, options["price"] = sturdy_when_even(), "1,1"
+        planning = partial(flexure.plan, two_kinds(240), model, max_drop=3, **options, **JOB)
+        with pytest.raises(flexure.InputError, match="add --embeddings-price"):
+            planning(max_cost=10)
+        with pytest.raises(flexure.FlexureError, match="reached --max-cost"):
+            planning(max_cost=10, embeddings_price=1_000_000)
+        assert 0 < len(texts) <= 10
+        made = planning()
     assert len(texts) == len(set(texts)) == 240
     assert made.summary["evidence"]["saving"] > 0.3
 

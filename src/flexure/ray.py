@@ -18,7 +18,6 @@ from flexure.core import InputError
 from flexure.runner import AnyModel, RunOptions, Watch, open_session, run_sync
 from flexure.runner.options import require_at_least
 from flexure.tasks import ReadOptions, TaskSet, read_tasks
-from flexure.tasks.memory import read_memory
 
 try:
     import pyarrow
@@ -80,7 +79,7 @@ def _detect(dataset: Any, read: ReadOptions) -> TaskSet:
         raise InputError(f"expected a Ray Data dataset, not {type(dataset).__name__}")
     head = dataset.limit(ROWS_TO_DETECT).iter_batches(batch_format="pyarrow")
     sample = read_tasks([row for table in head for row in table.to_pylist()], read, _log.info)
-    return replace(sample, _table=read_memory([]))
+    return sample.with_rows([])
 
 
 @dataclass
@@ -95,7 +94,7 @@ class _Work:
 
     def answer(self, rows: list[dict[str, Any]]) -> list[Row]:
         watch = Watch(notify=_log.warning)
-        tasks = replace(self.sample, _table=read_memory(rows), _size=len(rows))
+        tasks = self.sample.with_rows(rows)
         with TemporaryDirectory(prefix="flexure-") as folder:
             return run_sync(self._answer(tasks, Path(folder), watch), watch.interruption)
 
@@ -104,7 +103,7 @@ class _Work:
         features = plan.rule.features if plan.rule and tasks else "ngrams"
         async with (
             open_session(self.model, run, tasks.name, watch) as session,
-            open_encoder(features, self.options.embeddings_url, session, watch) as encode,
+            open_encoder(features, self.options, session, watch) as encode,
         ):
             plan.require(session.describe())
             job = Job("ray", Asker(session), self.monitor, encode)

@@ -37,7 +37,7 @@ async def run_answer(
     tasks = sample_tasks(source, options.limit, run.seed) if options.limit else source
     async with (
         open_session(model, run, source.name, watch, in_rounds=bool(given)) as session,
-        open_encoder(features, options.embeddings_url, session, watch) as encode,
+        open_encoder(features, options, session, watch) as encode,
     ):
         asker = Asker(session)
         if given:

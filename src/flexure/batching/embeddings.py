@@ -10,17 +10,19 @@ import numpy as np
 
 from flexure.batching.features import LONGEST_TEXT, Encoder, hashed_ngrams
 from flexure.batching.measuring import Floats
+from flexure.batching.options import BudgetOptions
 from flexure.core import InputError, Message, Prompt, StopRun, Task
+from flexure.models import Price, find_price
 from flexure.models.embedding import load_embedding_model
 from flexure.prompts import state_task
-from flexure.runner import Runner, Session, Tally, Watch
+from flexure.runner import Runner, Session, Watch
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 
 
 @asynccontextmanager
 async def open_encoder(
-    features: str, url: str | None, session: Session, watch: Watch
+    features: str, options: BudgetOptions, session: Session, watch: Watch
 ) -> AsyncIterator[Encoder]:
     if features == "ngrams" or session.options.dry_run:
         yield hashed_ngrams
@@ -28,13 +30,19 @@ async def open_encoder(
         embed = await asyncio.to_thread(load_minilm)
         yield lambda tasks: asyncio.to_thread(embed, tasks)
     else:
-        model = load_embedding_model(features, url, session.options.timeout)
-        runner = Runner(model, session.runner.store, Tally(), concurrency=model.concurrency)
+        model = load_embedding_model(features, options.embeddings_url, session.options.timeout)
+        rate = options.embeddings_price
+        price = find_price(model, writes=False) if rate is None else Price(rate, 0.0, rate)
+        tally = session.runner.tally.sharing_cap(price, features, "--embeddings-price")
+        runner = Runner(model, session.runner.store, tally, concurrency=model.concurrency)
         try:
             with watch.interruption.calling(runner.interrupt):
                 yield partial(_from_endpoint, runner, session)
         finally:
             await model.aclose()
+        if tally.paid.calls:
+            cost = "unknown" if tally.paid.cost is None else f"${tally.paid.cost:.4g}"
+            watch.notify(f"Savings leave out {tally.paid.calls:,} new embeddings, cost {cost}.")
 
 
 async def _from_endpoint(runner: Runner, session: Session, tasks: Sequence[Task]) -> Floats:

@@ -203,7 +203,8 @@ class Job:
         self.alarms.append({"row": done, "loss": alarm.loss, "steps": self.monitor.steps})
         self.asker.session.notify(
             f"The running check puts the loss near row {done:,} at {alarm.loss * 100:.1f} points, "
-            f"over the budget. Sizes step down, and {len(again):,} tasks are asked again alone."
+            f"over the budget. Sizes step down for the tasks not yet sent, and {len(again):,} "
+            "are asked again alone."
         )
         await self.asker.session.each(self._ask_alone, list(again.values()))
 

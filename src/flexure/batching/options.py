@@ -25,6 +25,8 @@ class BudgetOptions:
         What the predictor sees: ngrams, minilm, or an embedding model as PROVIDER/NAME.
     embeddings_url
         The embedding model's server, where it is not the provider's own.
+    embeddings_price
+        Its price in US dollars per million tokens, where none is known.
     limit
         Use only a seeded sample of this many tasks.
     """
@@ -34,10 +36,11 @@ class BudgetOptions:
     confidence: float | None = None
     features: str = "ngrams"
     embeddings_url: str | None = None
+    embeddings_price: float | None = None
     limit: int | None = None
 
     def __post_init__(self) -> None:
-        require_at_least(0, max_drop=self.max_drop)
+        require_at_least(0, max_drop=self.max_drop, embeddings_price=self.embeddings_price)
         require_at_least(1, limit=self.limit)
         if self.budget > 1:
             raise InputError(f"--max-drop is in points, so at most 100, not {self.max_drop}")

@@ -30,7 +30,7 @@ async def run_plan(
 ) -> Done:
     async with (
         open_session(model, run, source.name, watch) as session,
-        open_encoder(options.features, options.embeddings_url, session, watch) as encode,
+        open_encoder(options.features, options, session, watch) as encode,
     ):
         if session.template.alone:
             raise InputError("the template keeps every task alone, so there is nothing to plan")

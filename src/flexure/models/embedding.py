@@ -4,13 +4,14 @@ import json
 from types import SimpleNamespace
 from typing import Any
 
-from flexure.core import CallError, InputError, Prompt, Reply
+from flexure.core import CallError, InputError, Prompt, Reply, Usage
 from flexure.models import openai
 from flexure.models.base import Model
 from flexure.models.dialect import Body, Dialect
 from flexure.models.failures import raise_if_error
 from flexure.models.providers import PROVIDERS
 from flexure.models.remote import RemoteModel
+from flexure.models.replies import count, mapping
 
 
 def load_embedding_model(name: str, base_url: str | None, timeout: float) -> Model:
@@ -35,6 +36,8 @@ def _read_reply(body: Any) -> Reply:
     raise_if_error(body)
     try:
         vector = [round(float(value), 6) for value in body["data"][0]["embedding"]]
-        return Reply(text=json.dumps(vector, allow_nan=False, separators=(",", ":")))
+        text = json.dumps(vector, allow_nan=False, separators=(",", ":"))
     except (LookupError, TypeError, ValueError):
         raise CallError("the reply holds no embedding", "server") from None
+    tokens = count(mapping(body.get("usage")).get("prompt_tokens"))
+    return Reply(text=text, usage=Usage(input=tokens, output=0))

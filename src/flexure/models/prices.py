@@ -25,7 +25,7 @@ class Price:
         return (read + usage.output * self.output) / 1e6
 
 
-def find_price(model: Model) -> Price | None:
+def find_price(model: Model, *, writes: bool = True) -> Price | None:
     """Today's price at the lowest tier; None if unknown, or if someone else serves the model."""
     if not isinstance(model, RemoteModel) or model.seller is None:
         return None
@@ -41,7 +41,7 @@ def find_price(model: Model) -> Price | None:
         value = getattr(prices, f"{name}_mtok", None)
         return None if value is None else float(getattr(value, "base", value))
 
-    read, written, cached = rate("input"), rate("output"), rate("cache_read")
+    read, written, cached = rate("input"), rate("output") if writes else 0.0, rate("cache_read")
     if read is None or written is None:
         return None
     return Price(read, written, read if cached is None else cached)

@@ -59,32 +59,33 @@ class Tally:
     retries: int = 0
     paid: Spend = field(init=False)
     reused: Spend = field(init=False)
-    _partner: "Tally | None" = None
+    # All that count towards one `max_cost`, this one included.
+    _under_cap: list["Tally"] = field(default_factory=list, repr=False, compare=False)
     _dearest: float = 0.0
     _answered_slots: int = 0
     _unasked: dict[str, tuple[int, int, int | None]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.paid, self.reused = Spend(self.price), Spend(self.price)
+        self._under_cap.append(self)
 
-    def sharing_cap(self, price: Price | None) -> "Tally":
-        """A tally for a judge, whose calls count towards the same `max_cost`."""
+    def sharing_cap(self, price: Price | None, model: str, price_flag: str) -> "Tally":
+        """A tally for a second model, such as a judge, under the same `max_cost`."""
         if self.max_cost is not None and price is None:
             raise InputError(
-                "--max-cost cannot be kept: the judge has no known price; add --judge-price"
+                f"--max-cost cannot be kept: {model} has no known price; add {price_flag}"
             )
-        self._partner = Tally(price, self.max_cost, _partner=self)
-        return self._partner
+        return Tally(price, self.max_cost, _under_cap=self._under_cap)
 
     @property
     def spent(self) -> float | None:
-        own, partner = self.paid.cost, self._partner.paid.cost if self._partner else 0.0
-        return None if own is None or partner is None else own + partner
+        costs = [each.paid.cost for each in self._under_cap]
+        return None if None in costs else sum(filter(None, costs))
 
     @property
     def worth_retrying(self) -> int:
         """Calls given up, the judge's too, but not those that will be too long again."""
-        return sum(each.failed - each.too_long for each in (self, self._partner) if each)
+        return sum(each.failed - each.too_long for each in self._under_cap)
 
     def add_paid(self, usage: Usage) -> None:
         self.paid.add(usage)
