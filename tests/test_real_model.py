@@ -22,4 +22,6 @@ def test_the_demo_in_process(cli, workspace):
 
 
 def test_the_demo_over_http(cli, workspace, llama_server):
-    check_demo(cli, workspace, "-m", "openai/smollm2", "--base-url", llama_server)
+    check_demo(
+        cli, workspace, "-m", "openai/smollm2", "--base-url", llama_server, "--max-tokens", "200"
+    )

@@ -14,6 +14,7 @@ def demo(
     base_url: str | None = None,
     out: Path | None = None,
     limit: int | None = None,
+    max_tokens: int | None = None,
     seed: int = 0,
     fresh: bool = False,
     invocation: CommandLine = None,
@@ -27,6 +28,8 @@ def demo(
         The run folder.
     limit
         Use a seeded sample of this many of the bundled tasks.
+    max_tokens
+        The most output tokens for one call: 200 for an embedded model, and otherwise no limit.
     seed
         Seeds the sample, the perturbations and the groups.
     fresh
@@ -38,7 +41,7 @@ def demo(
     run = RunOptions(
         template=BUNDLED / "template.json",
         # A model this small can ramble until its context is full.
-        max_tokens=200 if model.startswith("local/") else None,
+        max_tokens=200 if max_tokens is None and model.startswith("local/") else max_tokens,
         base_url=base_url,
         out=out,
         seed=seed,
