@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import flexure
+from flexure.report.charts import fit_scale
 from tests.simulator import Simulated, parcel_rows
 
 MARKUP = "</pre></details><script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
@@ -83,6 +84,18 @@ def test_it_works_in_a_notebooks_frame(browser, audit):
     page = browser.new_page()
     page.set_content(audit._repr_html_())
     assert "shown" in page.frame_locator("iframe").locator("output").inner_text()
+
+
+@pytest.mark.parametrize(
+    ("values", "unit", "labels"),
+    [
+        ((1, 3, 6, 19, 20), "size", "1 3 6 19"),
+        ((0.97, 1), "log", "0.9 1 1.1"),
+        ((0.1, 1), "log", "0.1 0.2 0.5 1"),
+    ],
+)
+def test_axes_are_labelled_where_the_points_are(values, unit, labels):
+    assert [label for _, label in fit_scale(values, unit).ticks] == labels.split()
 
 
 def test_long_replies_are_sampled_to_keep_it_small(workspace):

@@ -32,17 +32,15 @@ class Scale:
         return (at - low) / (high - low)
 
 
-Unit = Literal["count", "log", "percent", "points", "plain"]
+Unit = Literal["count", "log", "size", "percent", "points", "plain"]
 
 
 def fit_scale(values: Iterable[float], unit: Unit) -> Scale:
     seen = sorted(set(values))
     low, high = seen[0], seen[-1]
-    if unit == "log":
+    if unit in ("log", "size"):
         low, high = low / 1.15, high * 1.15
-        powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-        steps = (1, 2, 3, 5, 7) if high / low < 8 else (1, 2, 5)
-        marks = [step * 10.0**power for power in powers for step in steps]
+        marks = _spaced(seen, (high / low) ** 0.06) if unit == "size" else _log_marks(low, high)
         return Scale(low, high, [(at, f"{at:g}") for at in marks if low <= at <= high], log=True)
     rough = max((high - low) / 5, 1 if unit == "count" else 0.004)
     power = 10.0 ** math.floor(math.log10(rough))
@@ -51,6 +49,23 @@ def fit_scale(values: Iterable[float], unit: Unit) -> Scale:
     last = max(first + 1, math.ceil(high / step - 1e-9))
     marks = [round(index * step, 10) for index in range(first, last + 1)]
     return Scale(marks[0], marks[-1], [(at, _label(at, unit)) for at in marks])
+
+
+def _log_marks(low: float, high: float) -> list[float]:
+    if high / low < 3:
+        return [at for at, _ in fit_scale((low, high), "plain").ticks]
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    steps = (1, 2, 3, 5, 7) if high / low < 8 else (1, 2, 5)
+    return [step * 10.0**power for power in powers for step in steps]
+
+
+def _spaced(values: Sequence[float], least_ratio: float) -> list[float]:
+    """The values that were measured, but for those whose labels would touch."""
+    kept = [values[0]]
+    for value in values:
+        if value >= kept[-1] * least_ratio:
+            kept.append(value)
+    return kept
 
 
 def _label(value: float, unit: Unit) -> str:

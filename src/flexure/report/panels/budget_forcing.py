@@ -20,7 +20,7 @@ def panel(summary: Summary) -> Panel:
                 caption="A cap that costs as much as company points to too little thinking, and a "
                 "gap to interference such as divided attention. Neither is settled by this: a cap "
                 "cuts thinking short, whereas a model in company chooses to be brief.",
-                x=("tasks in the prompt that set the cap", "log"),
+                x=("tasks in the prompt that set the cap", "size"),
                 y=(level, "percent"),
                 series=[
                     Series(name, [Point(row["size"], row["scores"][way]) for row in rows])

@@ -64,7 +64,7 @@ def _score_charts(section: Summary, level: str) -> Iterator[Chart]:
     yield Chart(
         title=f"{level.capitalize()} by size",
         caption=caption,
-        x=(SIZE, "log"),
+        x=(SIZE, "size"),
         y=(level, "percent"),
         series=series,
     )
@@ -72,7 +72,7 @@ def _score_charts(section: Summary, level: str) -> Iterator[Chart]:
     yield Chart(
         title=f"Prompts wholly {whole}",
         caption=f"The prediction is the {level} alone, raised to the number of tasks.",
-        x=(SIZE, "log"),
+        x=(SIZE, "size"),
         y=("share of prompts", "percent"),
         series=[
             Series("observed", _points(everything, "whole_prompts", "whole_interval")),
@@ -91,7 +91,7 @@ def _token_charts(section: Summary) -> Iterator[Chart]:
         title=f"{law['basis'].capitalize()} tokens per task",
         caption=f"From usage totals; a task alone takes {words.count(law['alone'])}. Whether a "
         "drop comes from less thinking or from divided attention is not settled.",
-        x=(SIZE, "log"),
+        x=(SIZE, "size"),
         y=(axis, "log"),
         series=[
             Series("measured", _ratios(law), "dots"),
@@ -107,7 +107,7 @@ def _token_charts(section: Summary) -> Iterator[Chart]:
         yield Chart(
             title="Tokens by length alone",
             caption=f"{source} {RANKED_BY[by_length['ranked_by']]}",
-            x=(SIZE, "log"),
+            x=(SIZE, "size"),
             y=(axis, "log"),
             series=[
                 Series(f"{BIN_NAMES[each['name']]}: k^{_number(each['slope'])}", _ratios(each))
@@ -125,7 +125,7 @@ def _length_charts(section: Summary, level: str) -> Iterator[Chart]:
             title="Drop by length alone",
             caption=f"Alone, these take {lengths} {basis} tokens. "
             + RANKED_BY[by_length["ranked_by"]],
-            x=(SIZE, "log"),
+            x=(SIZE, "size"),
             y=(f"change in {level}, points", "points"),
             series=[
                 Series(BIN_NAMES[each["name"]], _points(each["changes"], "change", "interval"))
@@ -181,7 +181,7 @@ def _failure_chart(rows: Sequence[Summary]) -> Chart:
     return Chart(
         title="Failures of format and length",
         caption="These are no errors of reasoning. A prompt that is too long is not scored.",
-        x=(SIZE, "log"),
+        x=(SIZE, "size"),
         y=("share", "percent"),
         series=[
             Series(name, [Point(row["size"], row[part] / row[whole]) for row in rows if row[whole]])
@@ -200,7 +200,7 @@ def _stability_chart(pairs: Sequence[Summary]) -> Chart:
     return Chart(
         title="Do the same tasks drop?",
         caption="The correlation of each task's drop at two sizes, corrected for noise.",
-        x=(SIZE, "log"),
+        x=(SIZE, "size"),
         y=("correlation", "plain"),
         series=[Series(f"with k = {size}", each) for size, each in by_smaller.items()][:MOST_LINES],
     )
