@@ -26,6 +26,8 @@ from tests.simulator import (
 )
 
 CONCURRENCY = 64
+# A first run compiles and caches, which would pass for the cost of the smaller size.
+WARM_UP = 100
 QUIET = {
     "OPENAI_API_KEY": "unused",
     "HF_HUB_OFFLINE": "1",
@@ -117,10 +119,10 @@ def clients(url, rivals):
         2,
         (2000, 20_000),
     )
-    for name, code in (("lm_eval", LM_EVAL), ("inspect_ai", INSPECT)):
+    for name, code, most in (("lm_eval", LM_EVAL, 20_000), ("inspect_ai", INSPECT, 3000)):
         finding = f"import importlib.util as u, sys; sys.exit(not u.find_spec({name!r}))"
         if subprocess.call([rivals, "-c", finding]) == 0:
-            yield name, script(rivals, code), 1, (200, 1200)
+            yield name, script(rivals, code), 1, (most // 10, most)
         else:
             print(f"{name}: not installed")
 
@@ -129,14 +131,14 @@ def compare_clients(url, counter, rivals):
     floor = None
     for name, command, each, sizes in clients(url, rivals):
         runs = []
-        for size in sizes:
+        for size in (WARM_UP, *sizes):
             with TemporaryDirectory() as folder:
                 path, before = (
                     write_rows(Path(folder, "t.jsonl"), parcel_rows(size // each)),
                     counter.requests,
                 )
                 runs.append((*measure(command(str(path)), folder), counter.requests - before))
-        (small_cpu, _, small), (cpu, memory, large) = runs
+        _, (small_cpu, _, small), (cpu, memory, large) = runs
         added = (cpu - small_cpu) / (large - small) * 1000
         floor = floor or added
         print(f"{name}: {added:.2f} ms a request, {added / floor:.1f} times the floor; ", end="")
