@@ -9,7 +9,9 @@ import json
 import os
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 from aiohttp import web
@@ -127,22 +129,31 @@ def clients(url, rivals):
             print(f"{name}: not installed")
 
 
-def compare_clients(url, counter, rivals):
-    floor = None
-    for name, command, each, sizes in clients(url, rivals):
-        runs = []
-        for size in (WARM_UP, *sizes):
-            with TemporaryDirectory() as folder:
-                path, before = (
-                    write_rows(Path(folder, "t.jsonl"), parcel_rows(size // each)),
-                    counter.requests,
-                )
-                runs.append((*measure(command(str(path)), folder), counter.requests - before))
-        _, (small_cpu, _, small), (cpu, memory, large) = runs
-        added = (cpu - small_cpu) / (large - small) * 1000
-        floor = floor or added
-        print(f"{name}: {added:.2f} ms a request, {added / floor:.1f} times the floor; ", end="")
-        print(f"{memory:.0f} MB at {large:,} requests", flush=True)
+def run_client(counter, command, each, size):
+    """CPU seconds, peak megabytes and the requests that the endpoint saw."""
+    with TemporaryDirectory() as folder:
+        path = write_rows(Path(folder, "t.jsonl"), parcel_rows(size // each))
+        before = counter.requests
+        return *measure(command(str(path)), folder), counter.requests - before
+
+
+def compare_clients(url, counter, rivals, rounds):
+    """The clients take turns, and each round has its own floor, since a machine's speed drifts."""
+    found, costs, peaks = list(clients(url, rivals)), defaultdict(list), {}
+    for _, command, each, _ in found:
+        run_client(counter, command, each, WARM_UP)
+    for name, command, each, sizes in found * rounds:
+        (small_cpu, _, small), (cpu, memory, large) = (
+            run_client(counter, command, each, size) for size in sizes
+        )
+        costs[name].append((cpu - small_cpu) / (large - small) * 1000)
+        peaks[name] = f"{memory:.0f} MB at {large:,} requests"
+    for name, added in costs.items():
+        ratios = [own / floor for own, floor in zip(added, costs["aiohttp"], strict=True)]
+        print(
+            f"{name}: {median(added):.2f} ms a request, {median(ratios):.1f} times the floor "
+            f"({min(ratios):.1f} to {max(ratios):.1f}); {peaks[name]}"
+        )
 
 
 def stream_answers(url):
@@ -163,6 +174,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--rivals", default=sys.executable, help="a Python with lm-eval or inspect_ai"
     )
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--stream", action="store_true", help="measure `answer` instead")
     given, counter, app = parser.parse_args(), Counter(), web.Application()
     app.router.add_post("/v1/chat/completions", counter.chat)
@@ -170,5 +182,5 @@ if __name__ == "__main__":
         if given.stream:
             stream_answers(f"{address}/v1")
         else:
-            compare_clients(f"{address}/v1", counter, given.rivals)
+            compare_clients(f"{address}/v1", counter, given.rivals, given.rounds)
             print(f"flexure --help: {measure(flexure('--help'), scratch)[0]:.2f} s of CPU")
