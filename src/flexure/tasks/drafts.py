@@ -59,10 +59,11 @@ def read_draft(row: Row, layout: Layout, flat: bool, kind: Kind | None) -> Draft
 def _from_chat(turns: list[dict[str, str]]) -> tuple[str, str]:
     """The system text and the question, from the layout of OpenAI's evals and inspect_ai."""
     *before, last = turns
-    if last["role"] != "user" or {turn["role"] for turn in before} - {"system", "developer"}:
+    roles = [turn["role"].strip().lower() for turn in turns]
+    if roles[-1] != "user" or set(roles[:-1]) - {"system", "developer"}:
         raise InputError(
-            "the question is a conversation, and a task is one user message after any system "
-            "messages; worked examples go in --template"
+            f"the question is a conversation with the roles {shown(roles)}, and a task is one "
+            "user message after any system messages; worked examples go in --template"
         )
     return "\n\n".join(turn["content"].strip() for turn in before), last["content"]
 
