@@ -55,6 +55,12 @@ def test_it_opens_with_the_finding_and_keeps_text_as_text(page):
     assert (page.evaluate("window.ran"), page.locator("img").count()) == (None, 0)
 
 
+def test_each_framing_is_drawn_with_its_interval(page):
+    chart = page.locator("figure", has_text="Accuracy by framing")
+    assert chart.locator(".whisker").count() == 6
+    assert {"baseline", "bare", "trick"} <= set(chart.locator("svg text").all_text_contents())
+
+
 def test_the_explorer_filters_searches_and_folds(page, audit):
     shown = page.locator(".flip:visible")
     assert shown.count() == 20

@@ -10,7 +10,7 @@ from flexure.probes.perturbing import EXAMPLE
 from flexure.probes.probe import Probe, Study
 from flexure.prompts import Template
 from flexure.runner import run_together
-from flexure.stats import paired_change
+from flexure.stats import mean_score, paired_change
 
 # The baseline is the plain instruction. `bare` drops even that.
 FRAMES = {
@@ -57,9 +57,17 @@ def analyse(evidence: Evidence) -> dict[str, Any] | None:
     fresh = set(common) - choosing
     confirming = [each for each in evidence.of(best) if each.outcome.task_id in fresh]
     spread = paired_change(evidence.pairs(confirming, control=worst))
-    overall = {name: fmean(means[name][task] for task in common) for name in names}
+    shared = set(common)
+    levels = {
+        name: mean_score(
+            [each for each in evidence.scores(evidence.of(name)) if each.task in shared]
+        )
+        for name in names
+    }
+    overall = {name: level.value for name, level in levels.items()}
     return {
         "scores": overall,
+        "score_intervals": {name: level.interval() for name, level in levels.items()},
         "raw_spread": max(overall.values()) - min(overall.values()),
         "best": best,
         "worst": worst,

@@ -81,6 +81,8 @@ class Chart:
     x: tuple[str, Unit]
     y: tuple[str, Unit]
     series: Sequence[Series]
+    # Names for x = 0, 1, 2 and so on, where x is no quantity.
+    categories: Sequence[str] = ()
 
     def drawn(self) -> list[Series]:
         return [each for each in self.series if each.points]
@@ -88,4 +90,8 @@ class Chart:
     def scales(self) -> tuple[Scale, Scale]:
         points = [point for each in self.series for point in each.points]
         heights = (value for point in points for value in (point.y, *(point.interval or ())))
-        return fit_scale((point.x for point in points), self.x[1]), fit_scale(heights, self.y[1])
+        if self.categories:
+            across = Scale(-0.5, len(self.categories) - 0.5, list(enumerate(self.categories)))
+        else:
+            across = fit_scale((point.x for point in points), self.x[1])
+        return across, fit_scale(heights, self.y[1])

@@ -1,6 +1,7 @@
 """The spread between framings."""
 
 from flexure.report import words
+from flexure.report.charts import Chart, Point, Series
 from flexure.report.panels.panel import Grid, Panel
 from flexure.report.words import Summary
 
@@ -14,13 +15,24 @@ def panel(summary: Summary) -> Panel:
         finding = f"Framing matters: {section['best']} beats {section['worst']} ({gap})."
     else:
         finding = f"No framing is confirmed to beat another (best less worst: {gap})."
+    level = words.level_name(summary)
+    points = [
+        Point(place, score, section["score_intervals"][name])
+        for place, (name, score) in enumerate(ranked)
+    ]
+    chart = Chart(
+        title=f"{level.capitalize()} by framing",
+        caption="Chance alone spreads these apart, so the gap above is judged on tasks that did "
+        "not pick the best and the worst.",
+        x=("framing, best first", "count"),
+        y=(level, "percent"),
+        series=[Series(f"{level}, with its 95% interval", points, "dots")],
+        categories=[name.removeprefix("templates:") for name, _ in ranked],
+    )
+    rows = [(name, words.percent(score)) for name, score in ranked]
     return Panel(
         title="Framings",
         findings=[finding],
-        tables=[
-            Grid(
-                ("framing", words.level_name(summary)),
-                [(name, words.percent(score)) for name, score in ranked],
-            )
-        ],
+        charts=[chart],
+        tables=[Grid(("framing", level), rows)],
     )
