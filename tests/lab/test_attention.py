@@ -142,6 +142,9 @@ def test_the_command(lab):
     assert 0.1 < sparse["keys_read"] < 0.11
     assert sparse["recall"]["value"] < 1
     assert len(Path("run/solutions.jsonl").read_text().splitlines()) == 28
+    status, _, err = lab("attention", "--conditions none --lengths 400 --out run")
+    assert (status, "another --out" in " ".join(err.split())) == (2, True)
+    assert json.loads(Path("run/attention.json").read_text()) == summary
 
 
 @pytest.mark.parametrize(

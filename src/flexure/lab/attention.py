@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from flexure.core import InputError, Notify, Task, silent
-from flexure.core.files import write_json, write_text
+from flexure.core.files import read_json, write_json, write_text
 from flexure.lab import csattention, estimates, fidelity
 from flexure.lab.context import sees_everything
 from flexure.lab.curriculum import gradable_tasks
@@ -56,6 +56,7 @@ def study_attention(
         "changes": [],
         "sparse": [],
     }
+    _refuse_other_results(folder / "attention.json", summary)
     with open_grader(lab.grader) as grade:
         solver = _solver(name, options, index, lab, notify)
         solver.chat.require_room(max(options.length_list(), default=0), "the longest of --lengths")
@@ -77,6 +78,13 @@ def study_attention(
             summary["sparse"].append(row | {"is_repeated": is_repeated})
             write_json(folder / "attention.json", summary)
     return summary
+
+
+def _refuse_other_results(path: Path, summary: Mapping[str, Any]) -> None:
+    if path.exists():
+        earlier = read_json(path, "result of `lab attention`")
+        if any(earlier.get(part) != summary[part] for part in ("model", "source", "settings")):
+            raise InputError(f"{path} holds the results of other settings: choose another --out")
 
 
 def _solver(

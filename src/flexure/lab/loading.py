@@ -61,15 +61,19 @@ class Chat:
 def source_of(model: str) -> str:
     """The repository or folder that `local/...` names."""
     prefix, _, name = model.strip().partition("/")
+    refusal = InputError(
+        f"the lab needs a model's own weights, which {model} does not give: "
+        "use local/OWNER/REPOSITORY, local/FOLDER or local/smollm2-135m"
+    )
     if prefix.lower() != "local" or is_file(name) or (":" in name and not Path(name).is_dir()):
-        raise InputError(
-            f"the lab needs a model's own weights, which {model} does not give: "
-            "use local/OWNER/REPOSITORY, local/FOLDER or local/smollm2-135m"
-        )
+        raise refusal
     folder = Path(name).expanduser()
     if is_adapter(name) or (name and (folder / "config.json").is_file()):
         return str(folder.resolve())
-    return canonical(name)
+    try:
+        return canonical(name)
+    except InputError:
+        raise refusal from None
 
 
 def load(source: str, options: LabOptions, notify: Notify) -> tuple[Any, Chat]:

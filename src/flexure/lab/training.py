@@ -40,6 +40,7 @@ def train(
     curriculum = Curriculum(tasks, template, options)
     curriculum.check()
     folder = lab.for_run().folder(source.name, f"{Path(name).name}-{options.objective}")
+    source.protect_from(folder / "held-out.jsonl")
     checkpoints.claim(folder, _settings(name, tasks, template, options, lab))
     write_text(folder / "held-out.jsonl", "".join(json.dumps(t.to_line()) + "\n" for t in held_out))
 

@@ -37,6 +37,9 @@ def print_training(console: Console, summary: Summary) -> None:
             "No reply earned a reward: raise --max-tokens, or put examples in a --template.",
         )
     say(console, f"Adapter: {summary['adapter']}")
+    say(
+        console, "Audit it with any --template, --system and --max-tokens that it was trained with."
+    )
 
 
 def print_attention(console: Console, summary: Summary) -> None:
