@@ -3,7 +3,9 @@
 import os
 import signal
 from collections import Counter
+from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 import ray
 from aiohttp import web
@@ -50,7 +52,11 @@ def main():
         server.answered.clear()
         server.fault, server.delay = kill_one_worker, 0.02
         rows = [row | {"size": item} for item, row in enumerate(parcel_rows(ROWS, False))]
-        dataset = ray.data.from_items(rows, override_num_blocks=3)
+        rows.append(rows[0] | {"question": "", "size": ROWS})
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), "tasks.parquet")
+        # Reading takes the one processor whole, so the workers must reserve none of it.
+        dataset = ray.data.read_parquet(str(Path("tasks.parquet").resolve()))
+        flexure.ray.ROWS_TO_DETECT = BATCH
         for wrong, reason in [({"temperature": 1}, "new plan"), ({"max_cost": 0}, "run folder")]:
             with pytest.raises(flexure.InputError, match=reason):
                 flexure.ray.answer(dataset, model, plan=plan, **options | wrong)
@@ -60,6 +66,7 @@ def main():
 
     answers.sort(key=lambda row: row["size"])
     assert [{name: row[name] for name in rows[0]} for row in answers] == rows
+    assert answers.pop()["model_status"] == "failed"
     assert [row["model_answer"] for row in answers] == [str(truth(n)) for n in range(ROWS)]
     assert {row["model_status"] for row in answers} == {"ungraded"}
     sizes = Counter(row["model_size"] for row in answers)
@@ -73,7 +80,7 @@ def main():
 
 if __name__ == "__main__":
     assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
-    context = ray.init(num_cpus=2, include_dashboard=False, object_store_memory=100 * 2**20)
+    context = ray.init(num_cpus=1, include_dashboard=False, object_store_memory=100 * 2**20)
     try:
         assert context.address_info["node_ip_address"] in ("127.0.0.1", "::1")
         main()

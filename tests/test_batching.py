@@ -322,6 +322,20 @@ def test_exports_keep_the_users_columns_and_never_hold_a_formula():
     ]
 
 
+def test_a_plan_made_with_references_batches_tasks_that_have_none(cli):
+    rows = parcel_rows(260)
+    with serving(Simulated(lambda seen: 1)) as server:
+        flags = ["-m", "openai/x", "--base-url", server.url, "--system", SYSTEM]
+        write_rows(Path("known.jsonl"), rows[:160])
+        cli("plan", "known.jsonl", *flags, "--sizes", "4", "--max-drop", "3", "--out", "plan")
+        write_rows(Path("new.jsonl"), [{"question": row["question"]} for row in rows[160:]])
+        answer = ["answer", "new.jsonl", *flags, "--plan", "plan", "--dry-run"]
+        assert "25 calls to make" in cli(*answer).out
+        misread = cli(*answer, "--kind", "text")
+    assert "100 calls to make" in misread.out
+    assert "differ from the plan's in kind (number; --kind)" in " ".join(misread.err.split())
+
+
 def test_an_embeddings_endpoint_is_capped_and_paid_once_for_each_text():
     texts = []
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.simulator import parcel_rows, write_rows
+from tests.simulator import parcel_rows, serving, write_rows
 
 NOWHERE = ["-m", "openai/x", "--base-url", "http://127.0.0.1:9/v1", "--dry-run"]
 
@@ -83,3 +83,21 @@ def test_the_overview_loads_nothing_heavy():
     printed = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "audit" in printed
     assert not {"aiohttp", "numpy", "cyclopts", "jinja2", "rich"} & set(printed)
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        ("tasks.csv", "audit --junit tasks.csv"),
+        ("tasks.csv", "audit --markdown tasks.csv"),
+        ("outcomes.csv", "audit --out ."),
+        ("answers.jsonl", "answer --out ."),
+        ("tasks.csv", "answer --export tasks.csv"),
+    ],
+)
+def test_no_output_takes_the_place_of_the_tasks(cli, workspace, name, command):
+    (workspace / name).write_text(tasks := '{"question": "What is 2 + 2?"}\n')
+    with serving() as server:
+        done = cli(*command.split(), name, "-m", "openai/x", "--base-url", server.url)
+    assert (done.status, "overwrite the tasks" in " ".join(done.err.split())) == (2, True)
+    assert ((workspace / name).read_text(), server.bodies) == (tasks, [])

@@ -242,6 +242,7 @@ def test_the_key_stays_away_from_results_on_another_host(cli, monkeypatch):
         ("audit -m ollama/x --batch-api", "openai/ and anthropic/"),
         ("audit -m anthropic/x --export-batch calls", "OpenAI's protocol"),
         ("audit -m vllm/x --export-batch a --import-batch a", "overwrite"),
+        ("audit -m vllm/x --export-batch tasks.jsonl", "no earlier export"),
         ("audit -m vllm/x --import-batch absent", "cannot read"),
         ("answer -m openai/x --batch-api", "with --plan"),
         ("plan -m openai/x --export-batch calls", "with --plan"),
@@ -264,8 +265,10 @@ def run_batch(model):
 def test_exported_calls_come_back_whatever_else_the_file_holds(cli):
     with serving() as server:
         audit = [*AUDIT, "-m", "vllm/x", "--base-url", server.url, "--export-batch", "calls"]
-        assert "wrote 40 calls" in cli(*audit).err
+        said = cli(*audit).err
+        assert ("wrote 40 calls" in said, "same command" in said) == (True, False)
         good = run_batch(model := Simulated(lambda seen: 1))
+        assert "would overwrite" in cli(*audit[:-1], "replies").err
         Path("copy").write_text(Path("calls").read_text())
         assert "is a call, not its reply" in cli(*audit, "--import-batch", "copy").err
         good[0] |= {"response": {"status_code": 400}, "error": "maximum context length is 8"}
@@ -297,6 +300,17 @@ def job(cli):
         return done.status, wrong, json.loads(Path("run/job.json").read_text())
 
     return run
+
+
+def test_a_refused_call_is_exported_again_by_the_command_that_is_advised(cli):
+    with serving() as server:
+        audit = [*AUDIT, "-m", "vllm/x", "--base-url", server.url, "--export-batch", "calls"]
+        cli(*audit)
+        lines = run_batch(Simulated(lambda seen: 1))
+        lines[0] |= {"response": {"status_code": 400}, "error": "flagged"}
+        Path("replies").write_text(as_lines(lines))
+        advised = cli(*audit, "--import-batch", "replies").out.splitlines()[-1].split()[1:]
+        assert "wrote 1 call" in cli(*advised).err
 
 
 class Sloppy(Simulated):

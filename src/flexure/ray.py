@@ -13,10 +13,12 @@ from flexure.batching import AnswerOptions, Plan
 from flexure.batching.asking import Asker
 from flexure.batching.embeddings import open_encoder
 from flexure.batching.job import Job, Row
+from flexure.batching.matching import match_tasks
 from flexure.batching.monitor import Monitor
 from flexure.core import InputError
 from flexure.runner import AnyModel, RunOptions, Watch, open_session, run_sync
 from flexure.runner.options import require_at_least
+from flexure.runner.sync import Interruption
 from flexure.tasks import ReadOptions, TaskSet, read_tasks
 
 try:
@@ -31,7 +33,7 @@ COLUMNS = {"answer": pyarrow.string(), "status": pyarrow.string(), "size": pyarr
 ROWS_TO_DETECT = 2000
 STRETCH = 200
 # These are about one run folder or one process, and workers share neither.
-_REFUSED = ("out", "max_cost", "dry_run", "fresh", "batch_api", "export_batch", "import_batch")
+_REFUSED = "out max_cost dry_run fresh batch_api export_batch import_batch forget_batches".split()
 
 _log = logging.getLogger("flexure")
 
@@ -59,7 +61,7 @@ def answer(
             raise InputError(f"{name} needs one run folder, which Ray's workers do not share")
     what = AnswerOptions(check_share=check_share, embeddings_url=embeddings_url)
     monitor = Monitor(Plan.load(Path(plan)), check_share)
-    work = _Work(model, run, what, monitor, _detect(dataset, read))
+    work = _Work(model, run, what, monitor, _detect(dataset, read, monitor.plan))
     work.answer([])  # So that a plan for another model is refused here, and not in every worker.
     # Ray repeats whole blocks when a worker dies, so they are cut down to a batch.
     return dataset.repartition(target_num_rows_per_block=batch_size).map_batches(
@@ -68,18 +70,18 @@ def answer(
         batch_size=batch_size,
         batch_format="pyarrow",
         compute=ActorPoolStrategy(size=workers),
-        # A worker mostly waits, and must leave processors free for reading and writing.
-        num_cpus=0.25,
+        # A worker mostly waits. Any share of a processor could leave none whole for reading.
+        num_cpus=0,
     )
 
 
-def _detect(dataset: Any, read: ReadOptions) -> TaskSet:
+def _detect(dataset: Any, read: ReadOptions, plan: Plan) -> TaskSet:
     """Columns and kinds are settled once, or two batches might be read in two ways."""
     if not hasattr(dataset, "map_batches"):
         raise InputError(f"expected a Ray Data dataset, not {type(dataset).__name__}")
     head = dataset.limit(ROWS_TO_DETECT).iter_batches(batch_format="pyarrow")
     sample = read_tasks([row for table in head for row in table.to_pylist()], read, _log.info)
-    return sample.with_rows([])
+    return run_sync(match_tasks(plan, sample, _log.warning), Interruption()).with_rows([])
 
 
 @dataclass
@@ -107,11 +109,14 @@ class _Work:
         ):
             plan.require(session.describe())
             job = Job("ray", Asker(session), self.monitor, encode)
-            rows = [row async for _, row in job.answer(tasks, STRETCH)]
+            asked = job.answer((task for task in tasks if task.question), STRETCH)
+            answered = iter([row async for _, row in asked])
+            # To refuse an empty question this late would lose all that the job has paid for.
+            rows = [next(answered) if task.question else Row() for task in tasks]
             if session.runner.stopped:
                 raise session.runner.stopped
         if failed := Counter(row.status for row in rows)["failed"]:
-            watch.notify(f"{failed:,} rows have no answer because their calls failed.")
+            watch.notify(f"{failed:,} rows have no answer: a call failed, or a question is empty.")
         return rows
 
 

@@ -77,6 +77,7 @@ def audit(
     """
     what, run, read = split_options(options, AuditOptions, RunOptions, ReadOptions)
     source = read_tasks(tasks, read, notifier(quiet))
+    source.protect_from(junit, markdown)
     findings = wait_for(lambda watch: run_audit(source, model, what, run, watch), quiet)
     if findings.summary:
         write_findings(findings, junit, markdown)

@@ -58,7 +58,7 @@ def answer(tasks: Any, model: AnyModel, *, quiet: bool = False, **options: Any) 
     what, run, read = split_options(options, AnswerOptions, RunOptions, ReadOptions)
     source = read_tasks(tasks, read, notifier(quiet))
     if what.export:
-        check_export(Path(what.export), source, tasks)
+        check_export(Path(what.export), source)
     done = wait_for(lambda watch: run_answer(source, model, what, run, watch), quiet)
     answers = Answers(done)
     if what.export and done.summary:

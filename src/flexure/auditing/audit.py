@@ -93,6 +93,7 @@ async def run_audit(
     if options.screen is None:
         options = replace(options, screen=usual_screen(options.probes))
     async with open_session(model, run, source.name, watch, in_rounds=True) as session:
+        source.protect_from(session.folder / "outcomes.csv", session.folder / "fragility.csv")
         tasks, measure = _choose_tasks(source, options, session)
         header = _describe(source, session, probes, options, measure)
         header["command"] = command
@@ -202,6 +203,7 @@ def _describe(
         "is_gate": options.max_drop is not None,
         "strict": options.strict,
         "own_grader": session.has_own_grader,
+        "by_files": bool(session.options.export_batch or session.options.import_batch),
         "skipped": [],
         "stopped": None,
     }

@@ -19,12 +19,12 @@ def write_notes(summary: Mapping[str, Any], calls: Iterable[Trial]) -> list[str]
 
 
 def _on_the_run(summary: Mapping[str, Any], calls: Iterable[Trial]) -> Iterator[str]:
-    counts = summary["calls"]
+    counts, by_files = summary["calls"], summary.get("by_files")
     if counts["unasked"]:
         reason = f" ({summary['stopped']})" if summary["stopped"] else ""
         yield (
             f"These results are partial: {counts['unasked']} of {counts['planned']} calls were "
-            f"not made{reason}. Run the same command again to resume."
+            f"not made{reason}.{'' if by_files else ' Run the same command again to resume.'}"
         )
     failed = [trial for trial in calls if trial.failure]
     too_long = [each for each in failed if each.failure and each.failure.cause == "overflow"]
@@ -37,8 +37,9 @@ def _on_the_run(summary: Mapping[str, Any], calls: Iterable[Trial]) -> Iterator[
     if others := len(failed) - len(too_long):
         reasons = Counter(str(each.failure) for each in failed)
         reasons -= Counter(str(each.failure) for each in too_long)
+        retry = "an export without --import-batch" if by_files else "the same command"
         yield (
-            f"{others} calls failed and are left out, not counted as wrong; the same command "
+            f"{others} calls failed and are left out, not counted as wrong; {retry} "
             f"tries them again. Most often: {reasons.most_common(1)[0][0]}"
         )
     if len(summary["served_models"]) > 1:

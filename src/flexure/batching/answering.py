@@ -14,6 +14,7 @@ from flexure.batching.calibration import calibrate, first_round_for
 from flexure.batching.embeddings import open_encoder
 from flexure.batching.features import Encoder
 from flexure.batching.job import Job
+from flexure.batching.matching import match_tasks
 from flexure.batching.measuring import Sample
 from flexure.batching.monitor import Monitor
 from flexure.batching.options import AnswerOptions
@@ -33,13 +34,16 @@ async def run_answer(
     source: TaskSet, model: AnyModel, options: AnswerOptions, run: RunOptions, watch: Watch
 ) -> Done:
     given = Plan.load(Path(options.plan)) if options.plan else None
+    if given:
+        source = await match_tasks(given, source, watch.notify)
     features = given.rule.features if given and given.rule else options.features
     tasks = sample_tasks(source, options.limit, run.seed) if options.limit else source
     async with (
         open_session(model, run, source.name, watch, in_rounds=bool(given)) as session,
         open_encoder(features, options, session, watch) as encode,
     ):
-        asker = Asker(session)
+        asker, answers = Asker(session), session.folder / "answers.jsonl"
+        source.protect_from(answers)
         if given:
             _require_fit(given, options, session)
         name = _job_name(session, options, given)
@@ -52,7 +56,7 @@ async def run_answer(
             share = min(0.04, max(0.005, 600 / len(tasks)))
         job = Job(name, asker, Monitor(plan, share), encode)
         resumed = await _in_rounds(job, tasks, len(tasks))
-        accounts = await _write_answers(job, tasks, len(tasks), session.folder / "answers.jsonl")
+        accounts = await _write_answers(job, tasks, len(tasks), answers)
         summary = {
             "format": FORMAT,
             "model": plan.holds_for["model"],

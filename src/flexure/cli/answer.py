@@ -24,7 +24,7 @@ def answer(
 ) -> int:
     source = read_tasks(tasks, read, notify)
     if options.export:
-        check_export(options.export, source, tasks)
+        check_export(options.export, source)
     done = run_with_progress(lambda watch: run_answer(source, model, options, run, watch))
     if done.estimate:
         print_estimate(output, done.estimate)

@@ -36,6 +36,7 @@ def audit(
     invocation: CommandLine = None,
 ) -> int:
     source = read_tasks(tasks, read, notify)
+    source.protect_from(junit, markdown)
     findings = run_with_progress(
         lambda watch: run_audit(source, model, options, run, watch, invocation)
     )

@@ -8,6 +8,7 @@ from cyclopts import Parameter
 from rich.console import Console
 
 from flexure.core import FlexureError, InputError
+from flexure.core.errors import RoundExported
 from flexure.report.progress import notify
 from flexure.runner import RunOptions
 from flexure.tasks import ReadOptions
@@ -41,7 +42,8 @@ def stopped_status(reason: FlexureError) -> int:
     notify(f"Stopped: {reason}")
     if isinstance(reason, InputError):
         return 2
-    notify("Every reply so far is stored. Run the same command again to resume.")
+    if not isinstance(reason, RoundExported):
+        notify("Every reply so far is stored. Run the same command again to resume.")
     return 1
 
 

@@ -24,6 +24,10 @@ class Interrupted(StopRun):
         super().__init__(message)
 
 
+class RoundExported(StopRun):
+    """The missing calls are for the user's own engine to answer; a rerun alone gets no further."""
+
+
 class CallError(FlexureError):
     """One call failed, and others may not."""
 

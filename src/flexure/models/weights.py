@@ -172,7 +172,8 @@ def _download_and_convert(
 
     config = _download(repository, "config.json")
     check_convertible(repository, json.loads(config.read_bytes()))
-    notify(f"Downloading {repository} (once)")
+    if not all((config.parent / file).exists() for file in _CHECKPOINT):
+        notify(f"Downloading {repository} (once)")
     for file in _CHECKPOINT:
         _download(repository, file)
     notify(f"Converting it for llama.cpp, into {target.parent}")

@@ -18,6 +18,9 @@ AUDIT_FLAGS = {
     "--markdown": 1,
     "--fresh": 0,
     "--batch-api": 0,
+    "--batch-calls": 1,
+    "--export-batch": 1,
+    "--import-batch": 1,
 }
 del AUDIT_FLAGS["--limit"]
 
@@ -29,6 +32,12 @@ def next_step(summary: Summary) -> tuple[str, str]:
     )
     if given[1] == "demo":
         return "audit your own tasks and model", "flexure audit tasks.csv -m openai/NAME"
+    if not summary["complete"] and summary.get("by_files"):
+        again = _without(given, {"--import-batch": 1})
+        if not summary["calls"]["unasked"]:
+            return "export the failed calls again", shlex.join(again)
+        importing = shlex.join([*again, "--import-batch", "replies.jsonl"])
+        return "answer the exported calls, and import the replies", importing
     if not summary["complete"]:
         return "finish the run", shlex.join(given)
     conditions, reaching = summary["conditions"], _without(given[2:], AUDIT_FLAGS)

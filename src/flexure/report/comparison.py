@@ -99,7 +99,8 @@ def _findings(pair: Summary, level: str) -> Iterator[str]:
     yield (
         "In points, with 95% intervals; * marks a difference that holds after correction."
         if found
-        else "No difference is established. Figures are in points, with 95% intervals."
+        else "No difference holds after correction. Figures are in points, with uncorrected 95% "
+        "intervals."
     )
     yield _fragile_sets(pair)
     if pair["unlike"]:

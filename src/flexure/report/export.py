@@ -14,14 +14,13 @@ MOST_XLSX_ROWS = 1_048_575
 ADDED = ("answer", "status", "size")
 
 
-def check_export(path: Path, source: TaskSet, origin: object) -> None:
+def check_export(path: Path, source: TaskSet) -> None:
     """Before any call is paid for."""
     if path.suffix.lower() not in WRITERS:
         raise InputError(f"--export must end in .csv or .xlsx, not {path.name}")
     if path.suffix.lower() == ".xlsx" and len(source) > MOST_XLSX_ROWS:
         raise InputError(f"a sheet holds {MOST_XLSX_ROWS:,} rows: export to .csv instead")
-    if isinstance(origin, str | Path) and path.resolve() == Path(origin).resolve():
-        raise InputError(f"--export would overwrite the tasks in {path}: choose another name")
+    source.protect_from(path)
 
 
 def export_answers(path: Path, source: TaskSet, answers: Path, notify: Notify) -> None:

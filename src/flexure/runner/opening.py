@@ -50,8 +50,7 @@ async def open_session(
         stack.callback(store.close)
         if options.fresh:
             store.start_afresh()
-        if not options.dry_run:
-            _mind_open_batches(store, loaded, options)
+        _mind_open_batches(store, loaded, options, watch.notify)
         defers = bool(options.batch_flag) and not options.dry_run
         runner = _start(stack, loaded, store, tally, options, watch, defers)
         grading, judge_runner = await stack.enter_async_context(
@@ -114,9 +113,11 @@ def _price(model: Model, options: RunOptions) -> Price | None:
     return price
 
 
-def _mind_open_batches(store: Store, model: Model, options: RunOptions) -> None:
+def _mind_open_batches(store: Store, model: Model, options: RunOptions, notify: Notify) -> None:
     for batch in open_batches(store, model):
-        if options.forget_batches:
+        if options.dry_run:
+            notify(f"The estimate includes {len(batch.keys):,} calls that are already submitted.")
+        elif options.forget_batches:
             store.forget(batch.name)
         elif not options.batch_api:
             raise InputError(

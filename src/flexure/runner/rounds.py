@@ -1,12 +1,14 @@
 """Work in rounds: run it to learn which replies are missing, get those in bulk, run it again."""
 
 import asyncio
+import json
 from collections.abc import Awaitable, Callable, Coroutine
 from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
 
 from flexure.core import FlexureError, InputError, StopRun
+from flexure.core.errors import RoundExported
 from flexure.core.files import replacing
 from flexure.models.batch_api import batch_api
 from flexure.runner.batches import Batches, open_batches
@@ -27,6 +29,8 @@ async def run_rounds(session: Session, collect: Collect) -> None:
     runner, options = session.runner, session.options
     if not isinstance(runner, DeferringRunner):
         return
+    if (path := options.export_batch) and not _holds_only_calls(Path(path)):
+        raise InputError(f"--export-batch would overwrite {path}, which is no earlier export")
 
     async def missing() -> list[str]:
         runner.start_pass()
@@ -95,6 +99,17 @@ def _allowed(runner: DeferringRunner, keys: list[str], session: Session) -> list
     return keys[:fitting]
 
 
+def _holds_only_calls(path: Path) -> bool:
+    if not path.is_file():
+        return True
+    try:
+        with path.open("rb") as file:
+            first = file.readline()
+        return not first or {"custom_id", "method", "url", "body"} == set(json.loads(first))
+    except (OSError, ValueError, TypeError, RecursionError):
+        return False
+
+
 def _export(runner: DeferringRunner, keys: list[str], session: Session) -> None:
     path = session.options.export_batch
     if path and not runner.stopped:
@@ -103,13 +118,13 @@ def _export(runner: DeferringRunner, keys: list[str], session: Session) -> None:
         with replacing(Path(path)) as draft, draft.open("wb") as file:
             file.writelines(line for _, line in runner.calls(keys))
     if keys and path:
-        raise StopRun(
+        raise RoundExported(
             f"wrote {len(keys):,} calls to {path}. Answer them, as with `vllm run-batch -i {path} "
             f"-o replies.jsonl --model {runner.lines.model.model_id}`, and add "
             "--import-batch replies.jsonl"
         )
     if keys:
-        raise StopRun(
+        raise RoundExported(
             f"{len(keys):,} calls are still missing: add --export-batch FILE for another round, "
             "or drop --import-batch to ask the endpoint"
         )

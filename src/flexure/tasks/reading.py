@@ -31,6 +31,7 @@ class TaskSet:
     name: str
     columns: tuple[str, ...]
     referenced: int
+    path: Path | None = None
     _size: int = field(repr=False)
     _table: Table = field(repr=False)
     _layout: Layout = field(repr=False)
@@ -48,6 +49,18 @@ class TaskSet:
             except InputError as error:
                 raise self._table.fault(number, error) from None
             yield task
+
+    def assuming(self, kind: Kind) -> "TaskSet":
+        """With no reference to go by, `text` was only a default, which this replaces."""
+        if self.referenced or self._kind or kind == self._conventions.kind:
+            return self
+        return replace(self, _conventions=replace(self._conventions, kind=kind))
+
+    def protect_from(self, *outputs: Path | None) -> None:
+        """Refuses, before any call is paid for, a file to write that is the task file itself."""
+        for output in (Path(each) for each in outputs if each):
+            if self.path and output.exists() and output.samefile(self.path):
+                raise InputError(f"writing {output} would overwrite the tasks: choose another name")
 
     def with_rows(self, rows: Sequence[Row]) -> "TaskSet":
         """Other rows, read with the columns and kinds that were settled for these."""
@@ -69,12 +82,13 @@ def read_tasks(
 
     Every row is checked before this returns; what was detected is told to `notify`.
     """
+    file = None
     if isinstance(source, str | os.PathLike):
         path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's own raises on ~nobody)
         if (name := str(path).lower()) in SOURCES and not path.is_file():
             table = read_named(name, notify)
         else:
-            name, table = path.stem, read_file(path, options)
+            name, table, file = path.stem, read_file(path, options), path
     else:
         name, table = "tasks", read_memory(source)
     head = [row for _, row in islice(table.records(), HEAD_ROWS)]
@@ -97,6 +111,7 @@ def read_tasks(
         name=name,
         columns=scan.columns,
         referenced=scan.survey.referenced,
+        path=file,
         _size=size,
         _table=table,
         _layout=layout,
