@@ -7,13 +7,12 @@ from statistics import fmean
 from typing import Any
 
 from flexure.auditing.audit import rebuild_audit
+from flexure.auditing.summary import spend_of
 from flexure.core import InputError
-from flexure.models import Price
 from flexure.probes import Evidence
 from flexure.probes.composition.fragility import drops_by_pass
 from flexure.probes.evidence import task_means
 from flexure.prompts import state_task
-from flexure.runner.tally import Spend
 from flexure.stats import ALPHA, Mean, Pair, corrected_correlation, holm, paired_change
 
 FORMAT = 1
@@ -127,7 +126,7 @@ def _test(mean: Mean, scale: float) -> dict[str, Any]:
 
 def _describe(run: Run) -> dict[str, Any]:
     summary = run.summary
-    spend = _spend(run, "baseline")
+    spend = spend_of(summary, run.evidence.trials["baseline"])
     correct = summary["baseline"]["counts"].get("correct", 0)
     alone = _output_per_task(run, "baseline")
     return {
@@ -135,10 +134,7 @@ def _describe(run: Run) -> dict[str, Any]:
         "complete": summary["complete"],
         "baseline": summary["baseline"],
         "fragile": [each["name"] for each in summary["conditions"] if each["verdict"] == "fragile"],
-        "cost_per_correct": spend.cost / correct if spend.cost and correct else None,
-        "tokens_per_correct": (spend.input + spend.output) / correct
-        if correct and not spend.uncounted
-        else None,
+        **spend.per_correct(correct),
         "conditions": [
             {"name": each["name"], "change": each["change"], "token_ratio": tokens / alone}
             for each in summary["conditions"]
@@ -147,15 +143,8 @@ def _describe(run: Run) -> dict[str, Any]:
     }
 
 
-def _spend(run: Run, condition: str) -> Spend:
-    spend = Spend(Price(**run.summary["price"]) if run.summary["price"] else None)
-    for trial in run.evidence.trials[condition]:
-        if trial.usage:
-            spend.add(trial.usage)
-    return spend
-
-
 def _output_per_task(run: Run, condition: str) -> float | None:
-    spend, trials = _spend(run, condition), run.evidence.trials[condition]
+    trials = run.evidence.trials[condition]
+    spend = spend_of(run.summary, trials)
     slots = sum(len(trial.prompt.slots) for trial in trials if trial.usage)
     return spend.output / slots if slots and not spend.uncounted else None

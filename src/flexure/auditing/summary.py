@@ -27,10 +27,6 @@ def summarise(
     calls = {trial.key: trial for trial in trials}.values()
     failures = Counter(trial.failure.cause for trial in calls if trial.failure)
     unasked = sum(not trial.usage and not trial.failure for trial in calls)
-    spend = Spend(Price(**header["price"]) if header["price"] else None)
-    for trial in calls:
-        if trial.usage:
-            spend.add(trial.usage)
     # A prompt that is too long stays so, however often the run is repeated.
     unfinished = unasked + failures.total() - failures["overflow"]
     unfinished += header.get("this_run", {}).get("given_up", 0)
@@ -42,7 +38,7 @@ def summarise(
         "complete": not unfinished and not header["stopped"],
         "tasks": len(evidence.tasks),
         "calls": {"planned": len(calls), "unasked": unasked, "failed": dict(failures)},
-        "spend": spend.to_json(),
+        "spend": spend_of(header, calls).to_json(),
         "baseline": _baseline(evidence, header["tolerance"]),
         "conditions": _conditions(header, evidence, probe_of),
         "skipped": header["skipped"],
@@ -55,6 +51,11 @@ def summarise(
     summary["gate"] = judge_gate(summary) if header["is_gate"] else None
     summary["notes"] = write_notes(summary, calls)
     return summary
+
+
+def spend_of(header: Mapping[str, Any], trials: Iterable[Trial]) -> Spend:
+    price = Price(**header["price"]) if header["price"] else None
+    return Spend.of(price, (trial.usage for trial in trials))
 
 
 def _baseline(evidence: Evidence, tolerance: float) -> dict[str, Any]:

@@ -51,7 +51,8 @@ async def isolate(asker: Asker, task: Task, repeat: int = 0) -> Isolated | None:
     second = await asker.alone(task, 2 * repeat + 1)
     if not second.usable:
         return None
-    return Isolated(task, (first, second), await agree(asker.session.grading, task, first, second))
+    agree = await asker.session.grading.same(task, first.text, second.text)
+    return Isolated(task, (first, second), agree)
 
 
 async def loss_of(asker: Asker, isolated: Isolated, answer: Answer) -> float:
@@ -62,14 +63,10 @@ async def loss_of(asker: Asker, isolated: Isolated, answer: Answer) -> float:
 
 
 async def excess_disagreement(grading: Grading, isolated: Isolated, answer: Answer) -> float:
-    agreements = [await agree(grading, isolated.task, answer, each) for each in isolated.answers]
+    agreements = [
+        await grading.same(isolated.task, answer.text, each.text) for each in isolated.answers
+    ]
     return isolated.score - fmean(agreements)
-
-
-async def agree(grading: Grading, task: Task, first: Answer, second: Answer) -> bool:
-    if first.text is None or second.text is None:
-        return False
-    return await grading.same(task, first.text, second.text)
 
 
 def corrections(sample: Iterable[Isolated]) -> dict[str, float]:

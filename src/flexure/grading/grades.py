@@ -71,8 +71,10 @@ class Grading:
                 raise grade
         return [grade for grade in grades if isinstance(grade, Grade)]
 
-    async def same(self, task: Task, first: str, second: str) -> bool:
-        """Whether two extracted answers agree. A pair that cannot be decided does not."""
+    async def same(self, task: Task, first: str | None, second: str | None) -> bool:
+        """Whether two extracted answers agree. A missing one, or an undecided pair, does not."""
+        if first is None or second is None:
+            return False
         if first == second:
             return True
         if _integrand(task):

@@ -40,15 +40,13 @@ class Trying:
         return fmean([variant[task] for variant in self.scores.values()], weights)
 
     def to_json(self, tasks: Sequence[str], objective: Objective, rho: float) -> dict[str, Any]:
-        accuracies, spend = self.accuracies(tasks), self.spend
-        tokens = None if spend.uncounted else spend.input + spend.output
+        accuracies = self.accuracies(tasks)
         return {
             "robust": fmean(accuracies, self.weights(tasks, objective, rho)),
             "worst": min(accuracies),
             "mean": fmean(accuracies),
             "accuracies": dict(zip(self.scores, accuracies, strict=True)),
-            "cost_per_correct": spend.cost / self.correct if spend.cost and self.correct else None,
-            "tokens_per_correct": tokens / self.correct if tokens and self.correct else None,
+            **self.spend.per_correct(self.correct),
         }
 
 
@@ -65,10 +63,9 @@ async def try_candidate(
         )
     ]
     seen: dict[str, dict[str, list[bool]]] = {name: defaultdict(list) for name in variants}
-    spend, replies, correct = Spend(session.runner.tally.price), {}, 0
-    for trial in await session.trials(prompts):
-        if trial.usage:
-            spend.add(trial.usage)
+    trials, replies, correct = await session.trials(prompts), {}, 0
+    spend = Spend.of(session.runner.tally.price, (trial.usage for trial in trials))
+    for trial in trials:
         for outcome in (each for each in trial.outcomes if each.status in SCORED):
             seen[outcome.condition][outcome.task_id].append(outcome.status == "correct")
             correct += outcome.status == "correct"

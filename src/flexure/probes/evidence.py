@@ -124,7 +124,7 @@ async def gather_evidence(
         answer = _in_original_terms(
             outcome.extracted, trial.prompt.slots[outcome.position - 1], task
         )
-        return fmean([await agree(grading, task, answer, other.extracted) for other in others])
+        return fmean([await grading.same(task, answer, other.extracted) for other in others])
 
     async def score_all(own_pass: bool) -> dict[str, list[Scored]]:
         return {
@@ -148,11 +148,6 @@ async def gather_evidence(
         reply=store.get,
         messages=store.messages,
     )
-
-
-async def agree(grading: Grading, task: Task, first: str | None, second: str | None) -> bool:
-    """A missing answer agrees with nothing, not even with another."""
-    return first is not None and second is not None and await grading.same(task, first, second)
 
 
 def _is_observed(outcome: Outcome) -> bool:

@@ -7,7 +7,7 @@ from random import Random
 from typing import Any, TypeVar
 
 from flexure.batching.asking import Answer, Cost
-from flexure.batching.losses import Isolated, agree, correction_for, excess_disagreement
+from flexure.batching.losses import Isolated, correction_for, excess_disagreement
 from flexure.batching.monitor import Monitor, Stretch
 from flexure.core import Notify
 from flexure.proxy.asking import LiveAsker, Slot
@@ -69,7 +69,8 @@ class Checker:
         if "failed" in (first.status, second.status):
             return None
         grading, task = self._asker.grading, covered.task
-        isolated = Isolated(task, (first, second), await agree(grading, task, first, second))
+        agree = await grading.same(task, first.text, second.text)
+        isolated = Isolated(task, (first, second), agree)
         loss = await excess_disagreement(grading, isolated, _answer(slot))
         self._asker.metrics.add("checks_total")
         return loss * correction_for(isolated, self._monitor.plan.corrections)

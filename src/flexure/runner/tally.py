@@ -1,6 +1,7 @@
 """Counts calls, tokens and money."""
 
 import sys
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass, field
 from typing import Any
 
@@ -27,6 +28,14 @@ class Spend:
     cached: int = 0
     output: int = 0
 
+    @classmethod
+    def of(cls, price: Price | None, usages: Iterable[Usage | None]) -> "Spend":
+        """None stands for a call that got no reply."""
+        spend = cls(price)
+        for usage in filter(None, usages):
+            spend.add(usage)
+        return spend
+
     def add(self, usage: Usage) -> None:
         self.calls += 1
         self.uncounted += usage.input is None or usage.output is None
@@ -39,6 +48,13 @@ class Spend:
         if self.price is None or self.uncounted:
             return None
         return self.price.cost(Usage(input=self.input, cached=self.cached, output=self.output))
+
+    def per_correct(self, correct: int) -> dict[str, float | None]:
+        tokens = None if self.uncounted else self.input + self.output
+        return {
+            "cost_per_correct": self.cost / correct if self.cost and correct else None,
+            "tokens_per_correct": tokens / correct if tokens and correct else None,
+        }
 
     def to_json(self) -> dict[str, Any]:
         tokens = {"input": self.input, "cached": self.cached, "output": self.output}
