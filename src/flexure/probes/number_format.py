@@ -4,13 +4,12 @@ import re
 from random import Random
 
 from flexure.core import Task
+from flexure.grading.numbers import WORDS
 from flexure.probes.prose import NUMBER, NUMBER_WORDS, mask, reworded, splice
 from flexure.probes.surface import CASED
 from flexure.probes.word_classes import FUNCTION_WORDS, word_class
 
-SMALL = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
-    fifteen sixteen seventeen eighteen nineteen""".split()
-TENS = "twenty thirty forty fifty sixty seventy eighty ninety".split()
+SPELLED = {value: word for word, value in WORDS.items()}
 ABOUT_NUMERALS = re.compile(
     r"\b(?:digits?|numerals?|base[- ]\S+|binary|octal|hexadecimal|in words|notation"
     r"|significant figures)\b",
@@ -70,7 +69,5 @@ def _follows_a_verb(before: str) -> bool:
 
 
 def _in_words(value: int) -> str:
-    if value < 20:
-        return SMALL[value]
-    tens, units = divmod(value, 10)
-    return TENS[tens - 2] + (f"-{SMALL[units]}" if units else "")
+    units = value % 10
+    return SPELLED.get(value) or f"{SPELLED[value - units]}-{SPELLED[units]}"
