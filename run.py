@@ -1,7 +1,7 @@
 """Sets up .venv with the tested versions, then runs Flexure or its tests there.
 
 python3 run.py demo        any flexure command, with its arguments
-python3 run.py test        the tests, with any pytest arguments
+python3 run.py test        the tests, in parallel; or pytest with your own arguments
 """
 
 import hashlib
@@ -14,6 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+IN_PARALLEL = ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]
 
 
 def install(extra: str) -> None:
@@ -36,7 +37,7 @@ def main(arguments: list[str]) -> None:
     if arguments[:1] == ["test"]:
         install("dev")
         os.chdir(ROOT)
-        command = [str(PYTHON), "-m", "pytest", *arguments[1:]]
+        command = [str(PYTHON), "-m", "pytest", *(arguments[1:] or IN_PARALLEL)]
     else:
         install("local")
         command = [str(PYTHON), "-m", "flexure", *arguments]
