@@ -33,11 +33,11 @@ def false_alarms(runs, tasks, references=True):
     return alarms, fmean(low <= 0 <= high for low, high in intervals)
 
 
-def power(runs, **options):
+def power(runs, harms=lambda seen: seen.is_uppercase or seen.size > 1, **options):
     """How often a drop from 90% to 80% on 500 tasks is found, in capitals and when composed."""
 
     def chance(seen):
-        return 0.8 if seen.is_uppercase or seen.size > 1 else 0.9
+        return 0.8 if harms(seen) else 0.9
 
     found = defaultdict(list)
     for seed in range(runs):
@@ -54,3 +54,5 @@ if __name__ == "__main__":
             alarms, coverage = false_alarms(runs, tasks, references)
             print(f"{tasks=} {runs=} {references=}: alarms {alarms:.1%}, coverage {coverage:.1%}")
     print("Found in 80 runs:", power(80))
+    print("Alone, in capitals:", power(80, lambda seen: seen.is_uppercase)["uppercase"])
+    print("Alone, at size 20:", power(80, lambda seen: seen.size == 20)["compose:20"])
