@@ -27,6 +27,7 @@ from flexure.batching.packing import pack
 from flexure.batching.plan import Plan
 from flexure.prompts import can_share
 from tests.simulator import (
+    FIRST,
     ITEM,
     Endpoint,
     Simulated,
@@ -289,7 +290,8 @@ def test_a_killed_job_resumes_and_an_edited_file_pays_only_for_new_rows(cli, wor
         calls = len(server.bodies)
         write_rows(tasks, parcel_rows(2010, False))
         assert cli(*arguments).status == 0
-        assert 0 < len(server.bodies) - calls <= 6
+        asked = {n for body in server.bodies[calls:] for n in ITEM.findall(str(body))}
+        assert sorted(map(int, asked)) == list(range(FIRST + 2000, FIRST + 2010))
     lines = (workspace / "run/answers.jsonl").read_text().splitlines()
     assert (len(lines), all_right([json.loads(line) for line in lines])) == (2010, True)
 

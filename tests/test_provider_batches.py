@@ -16,6 +16,7 @@ from aiohttp import web
 import flexure
 from flexure.models.batch_api import AnthropicBatches, OpenAIBatches
 from flexure.runner import Retries
+from flexure.store import reply_key
 from tests.batch_providers import Anthropic, OpenAI, as_lines, openai_line, providing
 from tests.simulator import Simulated, error, parcel_rows, running, serving, truth, write_rows
 
@@ -283,8 +284,10 @@ def test_exported_calls_come_back_whatever_else_the_file_holds(cli):
 
 
 @pytest.fixture
-def job(cli):
+def job(cli, monkeypatch):
     """Answers so many rows by a plan that batches in fours, and gives the wrong ones."""
+    # The running check draws by key, and a key holds the mock's port, which differs in each run.
+    monkeypatch.setattr("flexure.runner.runner.reply_key", lambda _, *rest: reply_key("", *rest))
     model = Simulated(lambda seen: 1, name="openai/x")
     options = {"max_drop": 3, "sizes": "4", "system": SYSTEM, "out": "plan", "quiet": True}
     flexure.plan(parcel_rows(120, False), model, **options)
