@@ -109,10 +109,11 @@ class _Work:
         ):
             plan.require(session.describe())
             job = Job("ray", Asker(session), self.monitor, encode)
-            asked = job.answer((task for task in tasks if task.question), STRETCH)
+            listed = list(tasks)
+            asked = job.answer((task for task in listed if task.question), STRETCH)
             answered = iter([row async for _, row in asked])
             # To refuse an empty question this late would lose all that the job has paid for.
-            rows = [next(answered) if task.question else Row() for task in tasks]
+            rows = [next(answered) if task.question else Row() for task in listed]
             if session.runner.stopped:
                 raise session.runner.stopped
         if failed := Counter(row.status for row in rows)["failed"]:

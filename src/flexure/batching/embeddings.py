@@ -27,8 +27,7 @@ async def open_encoder(
     if features == "ngrams" or session.options.dry_run:
         yield hashed_ngrams
     elif features == "minilm":
-        embed = await asyncio.to_thread(load_minilm)
-        yield lambda tasks: asyncio.to_thread(embed, tasks)
+        yield await minilm_encoder()
     else:
         model = load_embedding_model(features, options.embeddings_url, session.options.timeout)
         rate = options.embeddings_price
@@ -58,7 +57,12 @@ async def _from_endpoint(runner: Runner, session: Session, tasks: Sequence[Task]
     return _unit_rows(np.array(await session.each(embed, tasks)))
 
 
-def load_minilm() -> Callable[[Sequence[Task]], Floats]:
+async def minilm_encoder() -> Encoder:
+    embed = await asyncio.to_thread(_load_minilm)
+    return lambda tasks: asyncio.to_thread(embed, tasks)
+
+
+def _load_minilm() -> Callable[[Sequence[Task]], Floats]:
     try:
         import onnxruntime
         from huggingface_hub import hf_hub_download

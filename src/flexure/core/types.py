@@ -1,7 +1,7 @@
 """A task is asked in a prompt; the reply gives one outcome for each task that it held."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any, Literal, NamedTuple, get_args
 
 Kind = Literal["number", "math", "choice", "yesno", "text"]
@@ -107,6 +107,15 @@ class Usage:
     cached: int | None = None
     output: int | None = None
     reasoning: int | None = None
+
+
+def total_usage(*usages: Usage) -> Usage:
+    """A count that is unknown in any of them is unknown in the total."""
+    read, cached, written, reasoning = (
+        None if None in counts else sum(counts)
+        for counts in zip(*map(astuple, usages), strict=True)
+    )
+    return Usage(input=read, cached=cached, output=written, reasoning=reasoning)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

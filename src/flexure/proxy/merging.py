@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 from random import Random
 
 from flexure.batching.packing import pack
+from flexure.core.types import total_usage
 from flexure.proxy.asking import LiveAsker, Slot
 from flexure.proxy.checking import Checker
 from flexure.proxy.coverage import Covered
-from flexure.proxy.responses import Failure, add_usage
+from flexure.proxy.responses import Failure
 from flexure.proxy.upstream import Caller
 
 # Too long together, or one text that is moderated: the others would get through alone.
@@ -42,7 +43,7 @@ class Merger:
             merged, (slot,) = slot, await self._asker.ask(covered.caller, [covered.task])
             if merged:
                 self._asker.metrics.add("asked_again_total")
-                usage = add_usage(merged.reply.usage, slot.reply.usage)
+                usage = total_usage(merged.reply.usage, slot.reply.usage)
                 slot = slot._replace(reply=replace(slot.reply, usage=usage))
         self._checker.note(covered, slot)
         return slot

@@ -4,7 +4,6 @@ import json
 import secrets
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -77,14 +76,6 @@ def share_usage(usage: Usage, weights: Sequence[int]) -> list[Usage]:
         Usage(input=tokens, cached=cached, output=output, reasoning=reasoning)
         for (tokens, cached), (output, reasoning) in zip(read, written, strict=True)
     ]
-
-
-def add_usage(first: Usage, second: Usage) -> Usage:
-    read, cached, written, reasoning = (
-        None if one is None or other is None else one + other
-        for one, other in zip(astuple(first), astuple(second), strict=True)
-    )
-    return Usage(input=read, cached=cached, output=written, reasoning=reasoning)
 
 
 def _share_with_part(

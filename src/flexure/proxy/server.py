@@ -11,7 +11,7 @@ from typing import Any
 
 from aiohttp import web
 
-from flexure.batching.embeddings import load_minilm
+from flexure.batching.embeddings import minilm_encoder
 from flexure.batching.features import Encoder, hashed_ngrams
 from flexure.batching.monitor import Monitor
 from flexure.batching.plan import Plan
@@ -125,8 +125,7 @@ async def _encoder(plan: Plan) -> Encoder:
             f"this plan would send every caller's text to {plan.rule.features} under the proxy's "
             "own key: make it with --features ngrams or minilm"
         )
-    embed = await asyncio.to_thread(load_minilm)
-    return lambda tasks: asyncio.to_thread(embed, tasks)
+    return await minilm_encoder()
 
 
 @asynccontextmanager

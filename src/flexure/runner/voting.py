@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 
-from flexure.core import Message, Prompt, Reply, Task, Usage
+from flexure.core import Message, Prompt, Reply, Task
+from flexure.core.types import total_usage
 from flexure.grading import Grading
 from flexure.runner.runner import Result, Runner
 
@@ -29,7 +30,7 @@ async def ask_by_vote(runner: Runner, reader: Grading, prompt: Prompt, key: str)
             n: slot[at] for n, (slot, at) in enumerate(zip(by_slot, winners, strict=True), 1)
         }
         reply = Reply(text=json.dumps({n: answer for n, answer in answers.items() if answer}))
-    reply = replace(reply, usage=_total([each.usage for each in replies]), raw=None)
+    reply = replace(reply, usage=total_usage(*(each.usage for each in replies)), raw=None)
     if not runner.dry_run:
         runner.store.put(key, runner.model.name, prompt, reply)
     return Result(key, reply)
@@ -57,11 +58,3 @@ async def _winner(reader: Grading, task: Task, answers: Sequence[str | None]) ->
         for answer in answers
     ]
     return support.index(max(support))
-
-
-def _total(usages: Sequence[Usage]) -> Usage:
-    read, cached, written, reasoning = (
-        None if None in counts else sum(counts)
-        for counts in zip(*map(astuple, usages), strict=True)
-    )
-    return Usage(input=read, cached=cached, output=written, reasoning=reasoning)
