@@ -184,6 +184,17 @@ def test_the_rewriter_spends_under_the_cap_and_the_run_resumes():
     assert len({prompt.messages for prompt in rewriter.prompts}) == len(rewriter.prompts)
 
 
+@pytest.mark.parametrize(("effort", "is_capped"), [(None, False), ("none", True), ("high", False)])
+def test_an_embedded_rewriter_has_its_own_effort_and_room_to_think(effort, is_capped):
+    model, rewriter = Scripted(), writer()
+    rewriter.is_greedy, rewriter.least_thinking_budget = True, 1
+    options = {"rewriter": rewriter, "rewriter_effort": effort, "reasoning_effort": "low"}
+    audit(parcel_rows(1), model, "register", **options)
+    sent = {(p.settings.reasoning_effort, bool(p.settings.max_tokens)) for p in rewriter.prompts}
+    assert sent == {(effort, is_capped)}
+    assert {prompt.settings.reasoning_effort for prompt in model.prompts} == {"low"}
+
+
 def test_a_call_that_fails_is_not_taken_for_a_bad_rewrite():
     def edit(reply, prompt):
         if "10001" in prompt.messages[-1].content:
@@ -289,7 +300,8 @@ def test_a_served_rewriter_beside_batches_and_its_key_in_no_file(cli, monkeypatc
         ({"language": "English"}, "translated into"),
         ({"language": ","}, "is empty"),
         ({"rewrite_attempts": 0}, "at least 1"),
-        ({"rewriter_price": "1,1"}, "need --rewriter"),
+        ({"rewriter_price": "1,1"}, "needs --rewriter"),
+        ({"rewriter_effort": "none"}, "--rewriter-effort needs --rewriter"),
         ({"rewrites": "bad.jsonl"}, "line 1: original"),
     ],
 )

@@ -78,10 +78,9 @@ async def run_audit(
     options.require_fit(run)
     book = book or Book()
     earlier = await _earlier_work(options, book)
-    writer = options.rewriter, options.rewriter_base_url, options.rewriter_price
     async with (
         open_session(model, run, source, watch, in_rounds=True) as session,
-        open_rewriter(session, *writer, watch) as writing,
+        open_rewriter(session, options, watch) as writing,
     ):
         outputs = "outcomes.csv", "fragility.csv", REWRITES_FILE
         source.protect_from(*(session.folder / name for name in outputs))
@@ -119,7 +118,7 @@ async def run_audit(
             jobs = [probe.run(study(ask=partial(asker.ask, probe.name))) for probe in probes]
             await run_together([asker.ask("baseline", baseline), *jobs])
         if run.dry_run:
-            return session.estimate(*rewriter.dry_run_notes(), beside=writing)
+            return session.estimate(*rewriter.dry_run_notes(), beside=writing.runner)
 
         # A mistyped key or model must not replace a finished report with an empty one.
         if runner.stopped and not runner.tally.total().calls and recorder.withdraw():

@@ -74,6 +74,9 @@ GROUPS = {
     "Batching": "batching.*",
     "Cheaper routes": "batching.efforts batching.cheaper* proxy.efforts proxy.cheaper*",
     "The probes' own settings": "probes.*",
+    "Rewriting": (
+        "runner.rewriter* probes.rewrite* probes.entailment probes.register probes.language"
+    ),
     "The run and its cost": (
         "runner.out runner.dry_run runner.max_cost runner.max_calls runner.price runner.fresh "
         "runner.seed"

@@ -18,6 +18,7 @@ from flexure.prompts import Own, Template, rotated_groups, state_task
 from flexure.runner import (
     AnyModel,
     Done,
+    RewriterChoice,
     RunOptions,
     Session,
     Trial,
@@ -111,7 +112,7 @@ USUAL_PROPOSALS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class HardenOptions:
+class HardenOptions(RewriterChoice):
     """What to try, and against what.
 
     Parameters
@@ -132,12 +133,6 @@ class HardenOptions:
         Use a seeded sample of this many tasks.
     proposals
         How many prompts a model proposes from the original's failures (3 if not given).
-    rewriter
-        The model that proposes them, as PROVIDER/NAME. By default the model under test.
-    rewriter_base_url
-        Its server, where that is not the provider's own.
-    rewriter_price
-        As --price, for the rewriter.
     samples
         How many times each task is asked under each variant.
     """
@@ -150,12 +145,10 @@ class HardenOptions:
     rho: float = 0.5
     limit: int | None = None
     proposals: int | None = None
-    rewriter: str | None = None
-    rewriter_base_url: str | None = None
-    rewriter_price: str | None = None
     samples: int = 1
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_at_least(0, rho=self.rho, proposals=self.proposals)
         require_at_least(1, limit=self.limit, samples=self.samples)
         if self.objective not in ("kl", "chi2", "worst"):
@@ -167,10 +160,9 @@ class HardenOptions:
 async def run_harden(
     source: TaskSet, model: AnyModel, options: HardenOptions, run: RunOptions, watch: Watch
 ) -> Done[Hardening]:
-    writer = options.rewriter, options.rewriter_base_url, options.rewriter_price
     async with (
         open_session(model, run, source, watch) as session,
-        open_rewriter(session, *writer, watch) as rewriter,
+        open_rewriter(session, options, watch) as rewriter,
     ):
         halves = _halves(source.without_empty(), options, session)
         session.grading.require_comparable(halves[0])
@@ -195,7 +187,7 @@ async def run_harden(
             return session.estimate(note, *[more] * bool(count))
         if count is not None:
             causes = await causes_in(session, halves[0], tried["original"].trials) if count else []
-            advice = await propose(rewriter, session, halves[0][0], causes, count)
+            advice = await propose(rewriter, halves[0][0], causes, count)
             proposed = {
                 n: with_advice(original, words, halves[0][0]) for n, words in advice.items()
             }

@@ -1,14 +1,13 @@
 """Advice for the prompt, which a model writes from what broke the original."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import cycle, islice
 from random import Random
 
 from flexure.causes import Case, Culprit, Undecided, case_of, causes_of, find_culprit
-from flexure.core import Message, Prompt, Settings, Task
+from flexure.core import Message, Prompt, Task
 from flexure.formats import Cause
-from flexure.runner import Runner, Session, Trial
+from flexure.runner import Session, Trial
 
 MOST_FLIPS, MOST_CAUSES = 24, 10
 LONGEST_PROMPT, LONGEST_TEXT, LONGEST_ADVICE = 4000, 300, 800
@@ -72,14 +71,12 @@ async def causes_in(
 
 
 async def propose(
-    rewriter: Runner, session: Session, example: Task, causes: Sequence[Cause], count: int
+    session: Session, example: Task, causes: Sequence[Cause], count: int
 ) -> dict[str, str]:
-    """By name. A proposal that fails, is empty or repeats another is left out."""
+    """By name, from the rewriter's session. One that fails, is empty or repeats is left out."""
     shown = "\n\n".join(f"{role}: {text}" for role, text in session.template.render([example]))
     failures = "\n".join(map(_failure, causes[:MOST_CAUSES]))
-    # The limit on tokens was meant for answers, and another model may take no such settings.
-    own = replace(session.settings, votes=None) if rewriter is session.runner else Settings()
-    settings = replace(own, max_tokens=TOKENS_IF_EMBEDDED if rewriter.model.is_greedy else None)
+    rewriter, settings = session.runner, session.settings_within(TOKENS_IF_EMBEDDED)
 
     async def ask(numbered: tuple[int, str]) -> str:
         request = REQUEST.format(

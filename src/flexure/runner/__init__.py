@@ -2,7 +2,7 @@
 
 from flexure.runner.offline.deferred import DeferringRunner
 from flexure.runner.offline.rounds import run_rounds
-from flexure.runner.options import RunOptions
+from flexure.runner.options import RewriterChoice, RunOptions
 from flexure.runner.roles import (
     AnyModel,
     Watch,
@@ -23,6 +23,7 @@ __all__ = [
     "Done",
     "Interruption",
     "Retries",
+    "RewriterChoice",
     "RunOptions",
     "Runner",
     "Session",

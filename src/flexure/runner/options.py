@@ -195,6 +195,34 @@ class RunOptions:
         return replace(template, system=template.system or system)
 
 
+@dataclass(frozen=True, kw_only=True)
+class RewriterChoice:
+    """The model that writes for a run: rewrites of its tasks, or proposals for its prompt.
+
+    Parameters
+    ----------
+    rewriter
+        The model that writes rewrites or proposals. By default the model under test.
+    rewriter_base_url
+        Its server, where that is not the provider's own.
+    rewriter_price
+        As --price, for the rewriter.
+    rewriter_effort
+        As --reasoning-effort, for the rewriter.
+    """
+
+    rewriter: str | None = None
+    rewriter_base_url: str | None = None
+    rewriter_price: str | None = None
+    rewriter_effort: str | None = None
+
+    def __post_init__(self) -> None:
+        parse_price(self.rewriter_price, "--rewriter-price")
+        for name in ("base_url", "price", "effort"):
+            if getattr(self, f"rewriter_{name}") and not self.rewriter:
+                raise InputError(f"--rewriter-{name.replace('_', '-')} needs --rewriter")
+
+
 def folder_name(name: str) -> str:
     return re.sub(r"[^\w.]+", "-", name)[-80:]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from flexure.core import InputError, Notify, Prompt, Reply, silent
+from flexure.core import InputError, Notify, Prompt, Reply, Settings, silent
 from flexure.models import Model, Price, find_price, load_model, share_headers
 from flexure.models.batch_api import batch_api
 from flexure.models.batch_lines import DISCOUNT, BatchLines
@@ -16,7 +16,7 @@ from flexure.prompts import Template
 from flexure.runner.credentials import Credentials
 from flexure.runner.offline.batches import FORGET, open_batches
 from flexure.runner.offline.deferred import DeferringRunner
-from flexure.runner.options import RunOptions, parse_price
+from flexure.runner.options import RewriterChoice, RunOptions, parse_price
 from flexure.runner.runner import Runner
 from flexure.runner.session import Session
 from flexure.runner.setup import Recorded, choose_layout, make_grading
@@ -151,19 +151,21 @@ async def open_grading(
 
 @asynccontextmanager
 async def open_rewriter(
-    session: Session, model: AnyModel | None, base_url: str | None, price: str | None, watch: Watch
-) -> AsyncIterator[Runner]:
-    """The model that writes for the run. By default it is the one under study."""
+    session: Session, choice: RewriterChoice, watch: Watch
+) -> AsyncIterator[Session]:
+    """The same run, on the model that writes for it. By default that is the one under study."""
     options, own = session.options, session.runner
-    if model is None:
-        yield own
+    if choice.rewriter is None:
+        yield replace(session, settings=replace(session.settings, votes=None))
         return
-    loaded = _load(model, base_url, options, watch, own)
+    loaded = _load(choice.rewriter, choice.rewriter_base_url, options, watch, own)
     async with AsyncExitStack() as stack:
-        tally = _tally_beside(own, loaded, "rewriter", price, options)
+        tally = _tally_beside(own, loaded, "rewriter", choice.rewriter_price, options)
         runner = _start(stack, loaded, own.store, tally, options, watch)
         runner.stop_with(own)
-        yield runner
+        # Another model may take none of the run's settings.
+        settings = Settings(reasoning_effort=choice.rewriter_effort)
+        yield replace(session, runner=runner, settings=settings)
 
 
 def _tally_beside(

@@ -93,6 +93,12 @@ class Session:
         settings = replace(self.settings, votes=template.votes or None)
         return replace(self, template=template, settings=settings)
 
+    def settings_within(self, ample: int) -> Settings:
+        """An embedded model can ramble until its context is full, but thinking needs the room."""
+        model, effort = self.runner.model, self.settings.reasoning_effort
+        thinks = effort != "none" if effort else model.least_thinking_budget is not None
+        return replace(self.settings, max_tokens=ample if model.is_greedy and not thinks else None)
+
     def describe(self) -> dict[str, Any]:
         """What a result holds for, and what it takes to repeat it."""
         model, price = self.runner.model, self.runner.tally.price

@@ -1,4 +1,4 @@
-"""Who rewrites the tasks, and into what. Each field is also a command-line flag."""
+"""What the tasks are rewritten into, and how. Each field is also a command-line flag."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,23 +6,17 @@ from pathlib import Path
 
 from flexure.core import InputError
 from flexure.probes.rewriting.styles import REGISTERS
-from flexure.runner.options import parse_price, require_at_least
+from flexure.runner.options import RewriterChoice, require_at_least
 
 USUAL_ATTEMPTS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
-class RewriteOptions:
+class RewriteOptions(RewriterChoice):
     """How the tasks are rewritten.
 
     Parameters
     ----------
-    rewriter
-        The model that writes rewrites, as PROVIDER/NAME. By default the model under test.
-    rewriter_base_url
-        Its server, where that is not the provider's own.
-    rewriter_price
-        As --price, for the rewriter.
     rewrite_attempts
         The most tries at one rewrite (2 if not given).
     entailment
@@ -36,9 +30,6 @@ class RewriteOptions:
         The languages of the translate probe, separated by commas.
     """
 
-    rewriter: str | None = None
-    rewriter_base_url: str | None = None
-    rewriter_price: str | None = None
     rewrite_attempts: int | None = None
     entailment: str | None = None
     rewrites: Path | None = None
@@ -47,9 +38,7 @@ class RewriteOptions:
 
     def __post_init__(self) -> None:
         require_at_least(1, rewrite_attempts=self.rewrite_attempts)
-        parse_price(self.rewriter_price, "--rewriter-price")
-        if not self.rewriter and (self.rewriter_base_url or self.rewriter_price):
-            raise InputError("--rewriter-base-url and --rewriter-price need --rewriter")
+        RewriterChoice.__post_init__(self)
         for unknown in set(self.registers()) - REGISTERS.keys():
             raise InputError(f"--register takes {' or '.join(REGISTERS)}, not {unknown!r}")
         if "english" in self.languages():

@@ -2,17 +2,16 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-from flexure.core import Message, Prompt, Reply, Settings, Task, Usage
+from flexure.core import Message, Prompt, Reply, Task, Usage
 from flexure.models.entailment import Entailment
 from flexure.probes.rewriting import meaning, rules
 from flexure.probes.rewriting.book import Book, Line
 from flexure.probes.rewriting.draft import Draft, Piece
 from flexure.probes.rewriting.options import USUAL_ATTEMPTS, RewriteOptions
 from flexure.probes.rewriting.styles import BACK, Style
-from flexure.runner import Runner, Session
+from flexure.runner import Session
 from flexure.runner.tally import Spend
 
 OTHER_MEANING = "it fails the check of meaning"
@@ -28,12 +27,12 @@ class Rewriter:
     """Its calls are no trials of the model under test, even where that model is the writer."""
 
     def __init__(
-        self, session: Session, runner: Runner, options: RewriteOptions, book: Book
+        self, session: Session, writing: Session, options: RewriteOptions, book: Book
     ) -> None:
         self.options, self.book = options, book
         # The lines that this run's tasks have, of all that the book holds.
         self.used = Book()
-        self._session, self._runner = session, runner
+        self._writing, self._runner, self._progress = writing, writing.runner, session.runner.tally
         # Work in rounds runs a probe many times, and each time it must ask the same.
         self._given = set(book.lines)
         self._usages: dict[str, Usage] = {}
@@ -146,15 +145,11 @@ class Rewriter:
         self, condition: str, sample: str, requests: list[tuple[tuple[Message, ...], int]]
     ) -> list[Reply | None]:
         """Each request has the tokens that are ample for it. None is a reply that may yet come."""
-        session, runner, progress = self._session, self._runner, self._session.runner.tally
-        # The user's limit on tokens was meant for answers, and another model may take no settings.
-        own = replace(session.settings, votes=None) if runner is session.runner else Settings()
-        # An embedded model can ramble until its context is full.
-        is_limited = runner.model.is_greedy and own.reasoning_effort in (None, "none")
+        runner, progress = self._runner, self._progress
 
         async def ask(request: tuple[tuple[Message, ...], int]) -> Reply | None:
             messages, ample = request
-            settings = replace(own, max_tokens=ample if is_limited else None)
+            settings = self._writing.settings_within(ample)
             call = await runner.ask(
                 Prompt(messages=messages, condition=condition, sample=sample, settings=settings)
             )
@@ -164,7 +159,7 @@ class Rewriter:
             return _NOTHING if call.failure and call.failure.is_too_long else call.reply
 
         progress.planned += len(requests)
-        return await replace(session, runner=runner).each(ask, requests)
+        return await self._writing.each(ask, requests)
 
 
 def _stand_in(style: Style, text: str) -> str:
