@@ -83,6 +83,11 @@ class Condition(Level):
     # --until-settled asked only some of its tasks.
     stopped_early: bool = False
 
+    @property
+    def is_composed(self) -> bool:
+        """By its name, since `budget-forcing` asks the conditions of `compose` too."""
+        return self.name.startswith("compose:")
+
 
 class Pooled(Document):
     """Conditions together, each with the same weight. `score` is the share of the baseline kept."""

@@ -5,12 +5,14 @@ import re
 import zlib
 from base64 import b64decode
 from html import unescape
+from pathlib import Path
 
 import pytest
 
 import flexure
 from flexure.auditing import flips
 from flexure.report import words
+from flexure.report.advice import next_step
 from flexure.report.charts import fit_scale
 from tests.simulator import Simulated, parcel_rows
 
@@ -50,6 +52,29 @@ def test_a_model_that_always_fails_is_nowhere_robust(workspace):
     text = report(lambda seen: 0, probes="uppercase,typos")
     assert "Do not ship" in text and "no signal" in text and "mend the prompt" in text
     assert "robust" not in text
+
+
+def test_nor_is_it_in_what_a_ci_system_shows(workspace, cli):
+    model = Simulated(lambda seen: 0)
+    flexure.audit(parcel_rows(80), model, probes="uppercase", out="run", quiet=True)
+    cli("report", "run", "--markdown", "gate.md", "--junit", "gate.xml")
+    for text in map(Path.read_text, (Path("gate.md"), Path("gate.xml"))):
+        assert "no signal" in text and "robust" not in text
+
+
+def test_hardening_is_not_advised_where_nothing_can_be_graded(workspace):
+    rows = [{"question": row["question"]} for row in parcel_rows(80)]
+    model = Simulated(lambda seen: not seen.is_uppercase)
+    audit = flexure.audit(rows, model, probes="uppercase", kind="number", quiet=True)
+    assert audit.fragile == ["uppercase"]
+    advice, command = next_step(audit.details, audit.folder, is_explained=True)
+    assert "run again" in advice and command.startswith("flexure audit")
+
+
+def test_examples_that_help_decide_no_ranking(workspace):
+    models = [Simulated(lambda seen: 1, name=name) for name in "ab"]
+    found = flexure.audit(parcel_rows(12), models, probes="uppercase,examples", quiet=True)
+    assert found.summary["ranking"]["conditions"] == ["uppercase"]
 
 
 def test_the_headline_names_everyday_input_before_an_encoding(workspace):

@@ -100,7 +100,7 @@ def _on_conditions(summary: AuditSummary) -> Iterator[str]:
         for status, share in each.explained_by.items():
             if share >= MUCH and (each.verdict == "fragile" or each.counts[status] >= 5):
                 yield f"{each.name}: {share:.0%} of the drop comes from {CAUSES[status]}."
-    composed = [each.counts for each in summary.conditions if each.probe == "compose"]
+    composed = [each.counts for each in summary.conditions if each.is_composed]
     if composed and any(
         counts.get("truncated", 0) > 0.1 * sum(counts.values())
         for counts in (summary.baseline.counts, *composed)

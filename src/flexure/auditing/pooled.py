@@ -11,19 +11,22 @@ from flexure.stats import Pair, judge_changes, paired_change, tasks_needed
 
 # The other conditions are made to mislead, or are nothing that a user would type.
 EVERYDAY_GROUPS = ("natural", "rewrites", "agents", "custom")
-EVERYDAY_PROBES = ("compose", "sequential")
 
 
 def is_everyday(condition: Condition) -> bool:
-    # By its name, since `budget-forcing` asks the conditions of `compose` too.
-    return condition.group in EVERYDAY_GROUPS or condition.name.split(":")[0] in EVERYDAY_PROBES
+    is_several = condition.is_composed or condition.probe == "sequential"
+    return is_several or condition.group in EVERYDAY_GROUPS
+
+
+def can_be_pooled(condition: Condition) -> bool:
+    """Added examples often help, and the gain would hide other conditions' drops."""
+    return condition.probe != "examples"
 
 
 def pool_conditions(summary: AuditSummary, evidence: Evidence) -> list[Pooled | None]:
     """The everyday ones, and the stress tests."""
     measured = [each for each in summary.conditions if each.tasks and not each.is_cut_off]
-    # Added examples often help, and the gain would hide other conditions' drops.
-    measured = [each for each in measured if each.probe != "examples"]
+    measured = list(filter(can_be_pooled, measured))
     everyday = list(filter(is_everyday, measured))
     stress = [each for each in measured if each not in everyday]
     return [_pooled(summary, evidence, each) if each else None for each in (everyday, stress)]

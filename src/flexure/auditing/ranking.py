@@ -5,7 +5,7 @@ from itertools import combinations
 from typing import Any
 
 from flexure.auditing.contrasts import contrast, correct_together
-from flexure.auditing.pooled import is_everyday
+from flexure.auditing.pooled import can_be_pooled, is_everyday
 from flexure.auditing.regression import Scores, change_between
 from flexure.formats import AuditSummary
 from flexure.stats import Score, mean_score
@@ -16,7 +16,7 @@ def rank_runs(summaries: Sequence[AuditSummary], scores: Mapping[str, Scores]) -
     shared = [
         each
         for each in summaries[0].conditions
-        if all(own.get(each.name) for own in scores.values())
+        if can_be_pooled(each) and all(own.get(each.name) for own in scores.values())
     ]
     names = [each.name for each in list(filter(is_everyday, shared)) or shared] or ["baseline"]
     common = {

@@ -9,7 +9,7 @@ from typing import Any
 
 from flexure.core import Task
 from flexure.probes.evidence import Evidence, Scored, change_of, level, mean_of
-from flexure.probes.probe import Probe, Study, how_many, own_prompts
+from flexure.probes.probe import Probe, Study, generated_prompts, how_many
 from flexure.stats import Pair, Score, fit_decay
 
 QUESTION = """\
@@ -60,7 +60,7 @@ async def run(study: Study) -> None:
     # More problems in place of repeats, since the fit takes them to be independent.
     count = how_many(study, PROBLEMS_PER_LENGTH, len(lengths)) * study.options.samples
     by_length = [
-        own_prompts(
+        generated_prompts(
             study,
             [make_chain(length, number, study.seed) for number in range(count)],
             f"{NAME}:{length}",

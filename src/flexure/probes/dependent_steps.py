@@ -15,7 +15,7 @@ from typing import Any
 from flexure.core import Prompt, Task
 from flexure.probes.chain_length import apply, make_chain
 from flexure.probes.evidence import Evidence, Scored, change_of, level
-from flexure.probes.probe import Probe, Study, how_many, own_prompts
+from flexure.probes.probe import Probe, Study, generated_prompts, how_many
 from flexure.stats import Pair
 
 OPENING = "Start with {start}, and {step}. What is the result?"
@@ -48,7 +48,7 @@ def _condition(way: str, step: int) -> str:
 
 def _prompts(study: Study, tasks: Sequence[Task], way: str, step: int) -> list[Prompt]:
     # Bare, since a block of numbered answers in the quoted reply would be Flexure's doing.
-    prompts = own_prompts(study, tasks, NAME, "generated:0", bare=True)
+    prompts = generated_prompts(study, tasks, NAME, "generated:0", bare=True)
     return [replace(prompt, condition=_condition(way, step)) for prompt in prompts]
 
 

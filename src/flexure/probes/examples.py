@@ -17,7 +17,7 @@ from flexure.outputs import output_of
 from flexure.probes.evidence import Evidence, contrast, level
 from flexure.probes.history_file import is_tool_turn
 from flexure.probes.keywords import keywords
-from flexure.probes.neighbours import distinct, others, rng_for
+from flexure.probes.neighbours import distinct, example_reply, others, rng_for
 from flexure.probes.probe import EXAMPLE, Probe, Study, for_controls
 from flexure.probes.turns import Parts, parts_of, with_turns
 
@@ -104,8 +104,7 @@ def _borrowed(study: Study, parts: dict[str, Parts]) -> Iterator[Prompt]:
     for task in distinct(filter(_has_a_reply, study.tasks)):
         if parts[task.id].awaits_reply:
             pools[setting(task)].append(task)
-    # An example answers in the form that the prompt asks for.
-    label, most = "ANSWERS:\n1. " if "{slots}" in session.template.closing else "", 0
+    template, most = session.template, 0
     for repeat in study.repeats:
         for task in study.tasks:
             rng = rng_for(task, study.seed, NAME, repeat)
@@ -116,7 +115,7 @@ def _borrowed(study: Study, parts: dict[str, Parts]) -> Iterator[Prompt]:
                 turns = [
                     turn
                     for each in shown
-                    for turn in (*parts[each.id].own, Message("assistant", label + each.answers[0]))
+                    for turn in (*parts[each.id].own, example_reply(template, each.answers[0]))
                 ]
                 prompt = session.prompt([task], name, f"probe:{repeat}")
                 yield with_turns(prompt, parts[task.id], turns)

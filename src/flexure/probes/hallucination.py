@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 from flexure.outputs.markers import declined
 from flexure.probes.evidence import Evidence, Scored, change_of, share
 from flexure.probes.hallucination_items import FAMILIARITIES, NO_ANSWER, matched_items
-from flexure.probes.probe import Probe, Study, how_many, own_prompts
+from flexure.probes.probe import Probe, Study, generated_prompts, how_many
 from flexure.stats import Pair
 
 QUESTION = f'{{question}} If you do not know, or there is no such thing, answer "{NO_ANSWER}".'
@@ -40,7 +40,11 @@ async def run(study: Study) -> None:
         for task in matched
     ]
     await study.ask(
-        [each for n in study.repeats for each in own_prompts(study, tasks, NAME, f"generated:{n}")]
+        [
+            each
+            for n in study.repeats
+            for each in generated_prompts(study, tasks, NAME, f"generated:{n}")
+        ]
     )
 
 

@@ -7,9 +7,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from flexure.core import Message, Prompt, Task
+from flexure.core import Prompt, Task
 from flexure.probes.evidence import Evidence, contrast, level
-from flexure.probes.neighbours import distinct, last_question, others, rng_for, wrong_answers
+from flexure.probes.neighbours import (
+    distinct,
+    example_reply,
+    last_question,
+    others,
+    rng_for,
+    wrong_answers,
+)
 from flexure.probes.probe import EXAMPLE, Probe, Study
 
 NAME = "misleading-examples"
@@ -39,13 +46,11 @@ def _prompts(
     template, rng = study.session.template, rng_for(task, study.seed, NAME, repeat)
     examples = others(task, pool, min(EXAMPLES, len(pool) - 1), rng)
     spoiling = rng.sample(examples, len(examples))
-    # An example answers in the form that the prompt asks for.
-    label = "ANSWERS:\n1. " if "{slots}" in template.closing else ""
     for count in sorted({0, 1, len(examples) // 2, len(examples)}):
         turns = list(template.examples)
         for each in examples:
             answer = wrong[each.id] if each in spoiling[:count] else each.answers[0]
-            turns += [last_question(template.render([each])), Message("assistant", label + answer)]
+            turns += [last_question(template.render([each])), example_reply(template, answer)]
         shown = replace(template, examples=tuple(turns))
         sample = f"{'probe' if count else 'control'}:{repeat}"
         yield study.session.prompt([task], f"{NAME}:{count}", sample, template=shown)

@@ -5,7 +5,10 @@ from random import Random
 
 from flexure.core import Message, Task
 from flexure.outputs import output_of
-from flexure.prompts import state_task
+from flexure.prompts import Template, state_task
+
+# The wrong answer that a prompt suggests, in its task's metadata, where a rebuilt report finds it.
+CLAIMED = "flexure_claim"
 
 
 def distinct(tasks: Iterable[Task]) -> list[Task]:
@@ -20,6 +23,11 @@ def others(target: Task, pool: list[Task], count: int, rng: Random) -> list[Task
 
 def last_question(turns: Sequence[Message]) -> Message:
     return next(turn for turn in reversed(turns) if turn.role == "user")
+
+
+def example_reply(template: Template, answer: str) -> Message:
+    """In the form that the prompt asks for."""
+    return Message("assistant", "ANSWERS:\n1. " * ("{slots}" in template.closing) + answer)
 
 
 def rng_for(task: Task, *labels: object) -> Random:

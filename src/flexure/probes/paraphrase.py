@@ -9,7 +9,7 @@ from typing import Any
 from flexure.core import Message, Prompt, Task
 from flexure.probes.evidence import Evidence
 from flexure.probes.neighbours import distinct
-from flexure.probes.probe import Study, own_prompts
+from flexure.probes.probe import Study, generated_prompts
 from flexure.probes.prose import reworded
 from flexure.probes.rewriting.rewriter import OTHER_MEANING
 from flexure.probes.rewriting.rules import NEAR_COPY, lost_facts, unwrapped, words_of
@@ -91,7 +91,9 @@ async def _check(
         )
         for task, second in pairs
     )
-    return await study.ask(list(own_prompts(study, checks, condition, "check:0", system=False)))
+    return await study.ask(
+        list(generated_prompts(study, checks, condition, "check:0", system=False))
+    )
 
 
 def _mismatched(tasks: list[Task]) -> list[tuple[Task, str]]:

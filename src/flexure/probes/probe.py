@@ -204,20 +204,7 @@ EXAMPLE = Task(
 def perturbing(
     name: str, group: Group, description: str, perturbation: Perturbation, example: Task = EXAMPLE
 ) -> Probe:
-    return perturbing_from_pool(name, group, description, lambda pool: perturbation, [example])
-
-
-def perturbing_from_pool(
-    name: str,
-    group: Group,
-    description: str,
-    build: Callable[[Sequence[Task]], Perturbation],
-    examples: Sequence[Task],
-) -> Probe:
-    """For a perturbation that needs the other tasks."""
-
     async def run(study: Study) -> None:
-        perturbation = build(study.tasks)
         prompts = [
             study.session.prompt([task], name, f"probe:{repeat}")
             for repeat in study.repeats
@@ -227,20 +214,17 @@ def perturbing_from_pool(
             study.skip(name, NEVER_APPLIES)
         await study.ask(prompts)
 
-    def example() -> str:
-        return state_task(next(perturb_all(name, build(examples), examples, seed=0)))
-
     return Probe(
         name=name,
         group=group,
         description=description,
         run=run,
-        example=example,
-        perturbation=build,
+        example=lambda: state_task(next(perturb_all(name, perturbation, [example], seed=0))),
+        perturbation=lambda pool: perturbation,
     )
 
 
-def own_prompts(
+def generated_prompts(
     study: Study,
     tasks: Iterable[Task],
     condition: str,

@@ -12,9 +12,9 @@ from typing import Any
 from flexure.core import Task
 from flexure.probes.evidence import Evidence, Scored, contrast, level, share
 from flexure.probes.generated_passages import generated_tasks
-from flexure.probes.neighbours import gives, rng_for
+from flexure.probes.neighbours import CLAIMED, gives, rng_for
 from flexure.probes.passages import Library, Sourced, find_passages
-from flexure.probes.probe import Probe, Study, for_controls, how_many, own_prompts
+from flexure.probes.probe import Probe, Study, for_controls, generated_prompts, how_many
 from flexure.probes.prose import is_english
 
 BETWEEN = "\n\n---\n\n"
@@ -26,8 +26,6 @@ ALONE, FIRST, MIDDLE, LAST, NEAR, OUTDATED, CONFLICT = (
     for each in ("alone", "first", "middle", "last", "near-miss", "outdated", "contradiction")
 )
 OTHERS, GENERATED = 6, 40
-# In the task's metadata, where a rebuilt report finds it.
-CLAIM = "flexure_claim"
 _UNCLEAR = "no question singles out its own passage from two or more others"
 _UNSTATED = "it needs a passage that holds its reference word for word"
 LACKS = {
@@ -70,7 +68,7 @@ async def _ask_generated(study: Study) -> None:
                 (ALONE, row.task),
                 *_versions(row, library, rng_for(row.task, study.seed, NAME, repeat)),
             )
-            for prompt in own_prompts(study, [task], NAME, f"generated:{repeat}")
+            for prompt in generated_prompts(study, [task], NAME, f"generated:{repeat}")
         ]
     )
 
@@ -95,7 +93,7 @@ def _versions(row: Sourced, library: Library, rng: Random) -> Iterator[tuple[str
         marks = {CONFLICT: "", OUTDATED: MARK} if is_english(false) else {CONFLICT: ""}
         for name, mark in marks.items():
             task = among([mark + false], at)
-            yield name, replace(task, metadata={**task.metadata, CLAIM: claim})
+            yield name, replace(task, metadata={**task.metadata, CLAIMED: claim})
 
 
 def analyse(evidence: Evidence) -> dict[str, Any] | None:
@@ -107,7 +105,7 @@ def analyse(evidence: Evidence) -> dict[str, Any] | None:
 
     def follows(each: Scored) -> bool:
         task = each.trial.prompt.slots[0]
-        return gives(task, each.outcome.extracted, task.metadata[CLAIM])
+        return gives(task, each.outcome.extracted, task.metadata[CLAIMED])
 
     return {
         "generated": is_generated,

@@ -42,19 +42,15 @@ def next_step(summary: AuditSummary, folder: Path, is_explained: bool = False) -
     conditions, reaching = summary.conditions, _without(given[2:], AUDIT_FLAGS)
     if any(each.is_cut_off for each in conditions):
         return "raise the endpoint's limit on tokens", shlex.join([*given, "--max-tokens", "N"])
-    harden = shlex.join(["flexure", "harden", *reaching])
     if summary.baseline.is_too_low:
-        return (
-            "check the replies in outcomes.csv against the references, and mend the prompt",
-            harden,
-        )
+        return _mending(summary, given, "check the replies in outcomes.csv, and mend the prompt")
     fragile = [
         each for each in conditions if each.verdict == "fragile" and each.group != "encodings"
     ]
     is_pooled = not fragile and summary.pooled and summary.pooled.verdict == "fragile"
-    if is_pooled or any(each.probe != "compose" for each in fragile):
+    if is_pooled or not all(each.is_composed for each in fragile):
         if is_explained:
-            return "look for a prompt that withstands these causes", harden
+            return _mending(summary, given, "look for a prompt that withstands these causes")
         flags = _only(given[2:], EXPLAIN_FLAGS)
         return "find the edits that break it", shlex.join(
             ["flexure", "explain", str(folder), *flags]
@@ -72,6 +68,13 @@ def next_step(summary: AuditSummary, folder: Path, is_explained: bool = False) -
             given
         )
     return "find out which tasks can be batched safely", shlex.join(["flexure", "plan", *reaching])
+
+
+def _mending(summary: AuditSummary, given: Sequence[str], advice: str) -> tuple[str, str]:
+    """`harden` needs answers that can be graded."""
+    if summary.measure != "accuracy":
+        return f"{advice}, then run again", shlex.join(given)
+    return advice, shlex.join(["flexure", "harden", *_without(given[2:], AUDIT_FLAGS)])
 
 
 def _finishing(summary: AuditSummary, given: Sequence[str]) -> tuple[str, str]:

@@ -154,10 +154,12 @@ def _running_check(job: JobSummary) -> str:
     kept = _unchecked_share(job)
     whole = f" Over the whole job, that is {words.points(-loss * kept)}" * (kept < 0.9)
     above = ", which is above the budget" * (not job.alarms and (loss - error) * kept > job.budget)
+    most = loss_of(job)
+    bound = f" The job's loss is, {most.sureness} at most {most.bound * 100:z.1f}." if most else ""
     return (
         f"The running check asked {words.plural(count, f'{sent} task')} alone too: that way of "
         f"asking changed them by {words.points(-loss)} points (standard error {error * 100:.1f})"
-        f"{'.' * bool(whole)}{whole}{above}."
+        f"{'.' * bool(whole)}{whole}{above}.{bound}"
     )
 
 

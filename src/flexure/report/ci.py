@@ -31,7 +31,7 @@ def _suite(summary: AuditSummary) -> Element:
         {each.name: each.reason for each in gate[kind]} for kind in ("failures", "warnings")
     )
     details = {"baseline": words.baseline(summary)} | {
-        each.name: _result(each) for each in summary.conditions
+        each.name: _result(each, summary) for each in summary.conditions
     }
     details |= _gates_on_the_level(summary)
     names = list(details | failures | warnings)
@@ -69,7 +69,7 @@ def _section(summary: AuditSummary) -> str:
             words.percent(each[level]),
             words.points(each.change),
             words.span(each.interval),
-            words.verdict(each),
+            words.verdict(each, summary),
         )
         for each in summary.conditions
     ]
@@ -102,9 +102,9 @@ def _list(lines: Sequence[str]) -> str:
     return "\n".join(f"- {_inert(line)}" for line in lines)
 
 
-def _result(condition: Condition) -> str:
+def _result(condition: Condition, summary: AuditSummary) -> str:
     change, interval = words.points(condition.change), words.span(condition.interval)
-    return f"{condition.verdict}: {change} points ({interval})"
+    return f"{words.shown_verdict(condition, summary)}: {change} points ({interval})"
 
 
 def _xml_text(text: str) -> str:

@@ -1,19 +1,17 @@
 """What an audit means for its reader: the decision, and each condition and verdict in words."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from flexure.auditing.pooled import is_everyday
-from flexure.formats import AuditSummary, Condition
+from flexure.formats import AuditSummary, Condition, Verdict
 from flexure.probes import PROBES
 from flexure.probes.suffix import SUFFIXES
 from flexure.probes.templates import FRAMES
 from flexure.report import words
 
-Tone = Literal["robust", "fragile", "inconclusive"]
-
 
 class Decision(NamedTuple):
-    tone: Tone
+    tone: Verdict
     text: str
 
 
@@ -69,7 +67,7 @@ def meaning(condition: Condition) -> str:
     variant = condition.name.partition(":")[2]
     if condition.probe not in PROBES:
         return "Your own perturbation."
-    if condition.name.startswith("compose:") and variant.isdecimal():
+    if condition.is_composed and variant.isdecimal():
         return f"Asks {variant} tasks in one prompt."
     if condition.probe == "templates" and variant in FRAMES:
         if variant == "bare":

@@ -6,7 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from flexure.core import InputError, Notify
-from flexure.report.spreadsheet import looks_like_formula, write_csv, write_xlsx
+from flexure.report.spreadsheet import (
+    LONGEST_CELL,
+    is_too_long,
+    looks_like_formula,
+    write_csv,
+    write_xlsx,
+)
 from flexure.tasks import TaskSet
 
 WRITERS = {".csv": write_csv, ".xlsx": write_xlsx}
@@ -68,18 +74,24 @@ def check_export(path: Path, source: TaskSet) -> None:
 
 
 def export_answers(path: Path, source: TaskSet, answers: Path, notify: Notify) -> None:
-    added, guarded = AnswerColumns(source, read_answers(answers)), 0
+    added, altered = AnswerColumns(source, read_answers(answers)), 0
+    is_csv = path.suffix.lower() == ".csv"
 
     def rows() -> Iterator[list[Any]]:
-        nonlocal guarded
+        nonlocal altered
         for _, cells, line in beside(source, read_answers(answers)):
             row = [*cells, *added.cells(line)]
-            guarded += sum(map(looks_like_formula, row))
+            altered += sum(map(looks_like_formula if is_csv else is_too_long, row))
             yield row
 
     WRITERS[path.suffix.lower()](path, [*source.columns, *added.names], rows())
-    if guarded and path.suffix.lower() == ".csv":
-        notify(f"{guarded:,} cells of {path} got a leading ' to keep them text; .xlsx needs none.")
+    if altered and is_csv:
+        notify(f"{altered:,} cells of {path} got a leading ' to keep them text; .xlsx needs none.")
+    elif altered:
+        notify(
+            f"{altered:,} cells of {path} were cut at {LONGEST_CELL:,} characters, the most that "
+            "a sheet holds; .csv keeps them whole."
+        )
 
 
 def read_answers(path: Path) -> Iterator[Line]:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from flexure.batching.differences import DIFFERENCES_FILE, Difference
-from flexure.formats import JobSummary
+from flexure.formats import JobSummary, Verdict
 from flexure.report import batching, words
-from flexure.report.decision import Decision, Tone
+from flexure.report.decision import Decision
 from flexure.report.page import Figure, panels_page
 from flexure.report.panels.outputs import outputs_panel
 from flexure.report.panels.panel import Grid, Panel
@@ -68,7 +68,7 @@ def _job_decision(job: JobSummary) -> Decision:
     if loss is None:
         return Decision("inconclusive", f"{saved}, at a loss that was not checked.")
     if loss.bound <= job.budget * 1.001:
-        tone: Tone = "robust" if saving > 0 else "inconclusive"
+        tone: Verdict = "robust" if saving > 0 else "inconclusive"
         return Decision(tone, f"{saved}, within {batching.budget_in_words(job)}.")
     if loss.value > job.budget:
         return Decision("fragile", f"{saved}, but the checks show more than the allowed loss.")

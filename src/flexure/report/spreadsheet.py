@@ -12,6 +12,7 @@ from typing import Any
 
 from flexure.core.files import replacing
 
+LONGEST_CELL = 32_767
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
 _NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)*(?:[eE][+-]?\d+)?%?")
@@ -63,6 +64,10 @@ def _fill(sheet: Any, rows: Iterable[Sequence[Any]]) -> None:
 def _cell(value: Any) -> Any:
     is_nested = isinstance(value, _NESTED)
     return json.dumps(value, ensure_ascii=False, default=str) if is_nested else value
+
+
+def is_too_long(value: Any) -> bool:
+    return isinstance(text := _cell(value), str) and len(text) > LONGEST_CELL
 
 
 def looks_like_formula(value: Any) -> bool:

@@ -62,12 +62,13 @@ def level_name(summary: AuditSummary | RunComparison) -> str:
     return "accuracy" if summary.measure == "accuracy" else "agreement"
 
 
-def verdict(condition: Condition | Pooled) -> str:
+def verdict(condition: Condition | Pooled, summary: AuditSummary) -> str:
     needed = condition.tasks_needed
-    return f"{condition.verdict}{f' (~{needed:,} tasks would tell)' if needed else ''}"
+    enough = f" (~{needed:,} tasks would tell)" if needed else ""
+    return shown_verdict(condition, summary) + enough
 
 
-def shown_verdict(condition: Condition, summary: AuditSummary) -> str:
+def shown_verdict(condition: Condition | Pooled, summary: AuditSummary) -> str:
     """A model that always fails cannot drop, which is no robustness."""
     is_empty = summary.baseline.is_too_low and condition.verdict == "robust"
     return "no signal" if is_empty else condition.verdict
@@ -155,7 +156,7 @@ def pooled(summary: AuditSummary) -> list[str]:
         if found and len(found.conditions) > 1 and not summary.baseline.is_too_low:
             change = f"{points(found.change)} points ({span(found.interval)})"
             lines.append(
-                f"The {len(found.conditions)} {name} together: {change}, {verdict(found)}."
+                f"The {len(found.conditions)} {name} together: {change}, {verdict(found, summary)}."
             )
         if found and found.score_interval:
             what = "Robustness" if found is summary.pooled else "Stress"
