@@ -20,7 +20,7 @@ from flexure.batching.stream import RowStream
 from flexure.batching.terms import unmeasured_plan, watching
 from flexure.core import InputError
 from flexure.outputs.schemas import as_json
-from flexure.report.export import AnswerColumns, Line
+from flexure.report.export import AnswerColumns, AnswerLine
 from flexure.runner import AnyModel, RunOptions, Watch, open_session, run_sync
 from flexure.runner.journal import JournalStore
 from flexure.runner.options import require_at_least
@@ -150,7 +150,9 @@ class _Work:
             _log.warning("Answers are not kept for a restart, so give a shared `out`: %s", error)
             return Store(None)
 
-    async def answer(self, rows: list[dict[str, Any]], store: Store, watch: Watch) -> list[Line]:
+    async def answer(
+        self, rows: list[dict[str, Any]], store: Store, watch: Watch
+    ) -> list[AnswerLine]:
         tasks, plan = self.sample.with_rows(rows), self.monitor.plan
         async with (
             open_session(self.model, self.run, tasks, watch, store=store) as session,

@@ -26,7 +26,7 @@ def random_adapter(model, folder, **config):
 
 def merge(tiny, folder):
     tensors = convert._tensors(tiny / "model.safetensors")
-    return dict(convert.merged(tensors, read_adapter(folder)))
+    return dict(convert.with_adapter_added(tensors, read_adapter(folder)))
 
 
 @pytest.mark.parametrize("use_rslora", [False, True])

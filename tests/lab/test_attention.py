@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from flexure.core import Message, Task
 from flexure.lab.context import Context
 from flexure.lab.csattention import CSAttention, Index, _split, cosine_k_means
-from flexure.lab.fidelity import coverage, time_ratio, transcript
+from flexure.lab.fidelity import captured, long_conversation, time_ratio
 from flexure.lab.options import IndexOptions
 from flexure.lab.sequences import Solver
 from flexure.prompts import Template
@@ -91,8 +91,8 @@ def test_clustered_queries_find_their_top_keys_even_where_every_product_is_negat
     index, query = Index.build(centroids, keys, real, share=0.3), directions[:, :, 2:3]
     chosen, _ = CSAttention(SMALL, sparsity=0.95).choose(index, query, keys, real)
     assert chosen.shape[-1] <= 24
-    assert coverage(query, keys, chosen).recall > 0.6
-    assert coverage(query, keys, torch.arange(24).expand(1, 2, -1)).recall < 0.2
+    assert captured(query, keys, chosen).recall > 0.6
+    assert captured(query, keys, torch.arange(24).expand(1, 2, -1)).recall < 0.2
 
 
 def test_short_lists_choose_what_ranking_every_key_would_and_no_key_twice():
@@ -112,7 +112,7 @@ def test_short_lists_choose_what_ranking_every_key_would_and_no_key_twice():
 
 def test_the_mass_is_the_weight_that_dense_attention_gives_the_chosen_keys():
     keys = torch.tensor([1.0, 2, 3, 4]).log().view(1, 1, 4, 1)
-    found = coverage(torch.ones(1, 1, 1, 1), keys, torch.tensor([[[1, 3]]]))
+    found = captured(torch.ones(1, 1, 1, 1), keys, torch.tensor([[[1, 3]]]))
     assert found == pytest.approx((0.5, 0.6, 0.5))
 
 
@@ -138,7 +138,10 @@ def test_eviction_changes_later_tasks_only(model, loaded):
     dense, evict = (list(solver.solve(sequences, each)) for each in ("dense", "evict"))
     assert dense[0] == evict[0]
     assert dense[1] != evict[1]
-    assert [transcript(solver, sequences[0], length)[1] for length in (20, 200)] == [False, True]
+    assert [long_conversation(solver, sequences[0], length)[1] for length in (20, 200)] == [
+        False,
+        True,
+    ]
 
 
 def test_a_rare_slow_step_counts_in_the_time():

@@ -11,7 +11,7 @@ import flexure
 from flexure import FlexureError, InputError, Task
 from flexure.core import CallError, Reply, Usage
 from flexure.probes.rewriting import rules
-from flexure.probes.rewriting.draft import MOST_PIECES, Draft
+from flexure.probes.rewriting.draft import MOST_PIECES, RewriteDraft
 from flexure.probes.rewriting.meaning import DECOYS
 from flexure.store import Store, digest_of, reply_key
 from tests.batch_providers import OpenAI, providing
@@ -343,7 +343,7 @@ def test_a_value_that_the_reference_copies_must_stay():
 
 def test_a_long_text_takes_few_calls_and_joins_up_again():
     text = "It rains today.  We stay in.\n\n" * 40
-    draft = Draft(Task(id="1", question=text), "wording")
+    draft = RewriteDraft(Task(id="1", question=text), "wording")
     assert (len(draft.due()), draft.text) == (MOST_PIECES, text)
 
 

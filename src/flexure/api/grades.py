@@ -15,7 +15,7 @@ from flexure.report.progress import run_with_progress
 from flexure.runner import RunOptions, Watch, open_grading, run_together
 from flexure.tasks import task_from_line
 
-Recorded = tuple[list[Task], Reply]
+RecordedReply = tuple[list[Task], Reply]
 Emit = Callable[[Any], None]
 
 
@@ -28,7 +28,7 @@ def grade_file(
 
 
 async def _grade(
-    lines: Iterator[Recorded], name: str, options: RunOptions, watch: Watch, emit: Emit
+    lines: Iterator[RecordedReply], name: str, options: RunOptions, watch: Watch, emit: Emit
 ) -> FlexureError | None:
     async with open_grading(options, name, watch) as (grading, judge):
         while not watch.interruption.happened and (chunk := list(islice(lines, 64))):
@@ -46,7 +46,7 @@ def _outcome(grade: Grade) -> dict[str, Any]:
     return {"extracted": grade.extracted, "status": status}
 
 
-def _read(file: Path, kind: Kind | None) -> Iterator[Recorded]:
+def _read(file: Path, kind: Kind | None) -> Iterator[RecordedReply]:
     text = sys.stdin.read().removeprefix("\ufeff") if str(file) == "-" else read_text(file)
     for number, line in enumerate(text.split("\n"), 1):
         try:
@@ -58,7 +58,7 @@ def _read(file: Path, kind: Kind | None) -> Iterator[Recorded]:
             raise InputError(f"{file}, line {number}: {error}") from error
 
 
-def _parse(line: Any, number: str, kind: Kind | None) -> Recorded:
+def _parse(line: Any, number: str, kind: Kind | None) -> RecordedReply:
     if not isinstance(line, dict) or "response" not in line:
         raise InputError('each line must be a JSON object with a "response"')
     listed, response, finish = (

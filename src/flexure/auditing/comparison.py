@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from flexure.auditing.audit import rebuild_audit, run_folder
-from flexure.auditing.contrasts import contrast, correct_together
+from flexure.auditing.contrasts import correct_together, tested_difference
 from flexure.auditing.gate import joined_gates, judge_gate
 from flexure.auditing.options import require_points
 from flexure.auditing.ranking import rank_runs
@@ -144,12 +144,12 @@ def _condition(first: Run, other: Run, name: str, common: set[str]) -> dict[str,
         "name": name,
         "tasks": len(tasks),
         "scores": [fmean(side[task] for task in tasks) for side in (here, there)],
-        "level": contrast(difference(here, there)),
+        "level": tested_difference(difference(here, there)),
         "drop": None,
         "fragile_sets": None,
     }
     if name != "baseline":
-        row["drop"] = contrast(
+        row["drop"] = tested_difference(
             difference(halved_change(first, here), halved_change(other, there)), 2
         )
         one, two = (

@@ -6,7 +6,7 @@ from typing import Any
 from flexure.stats import ALPHA, Mean, holm
 
 
-def contrast(mean: Mean, scale: float = 1) -> dict[str, Any]:
+def tested_difference(mean: Mean, scale: float = 1) -> dict[str, Any]:
     return {
         "difference": mean.value * scale,
         "interval": [end * scale for end in mean.interval()],

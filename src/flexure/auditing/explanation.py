@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from flexure.auditing.audit import rebuild_audit, run_folder
-from flexure.auditing.flips import fingerprint
+from flexure.auditing.flips import evidence_digest
 from flexure.causes import Case, Culprit, Undecided, case_of, causes_of, find_culprit
 from flexure.core import InputError, Settings, Task
 from flexure.core.files import read_json, write_json, write_text
@@ -22,11 +22,11 @@ from flexure.probes.evidence import Scored
 from flexure.prompts import Own, Template, state_task
 from flexure.runner import AnyModel, Done, RunOptions, Session, Watch, open_session
 from flexure.runner.options import require_at_least
-from flexure.runner.setup import Recorded
+from flexure.runner.setup import StoredTasks
 
 FORMAT = 1
 # The audit decided these.
-SETTLED = (
+FROM_THE_AUDIT = (
     "out",
     "system",
     "template",
@@ -66,7 +66,7 @@ async def run_explain(
     names, tasks = _conditions(summary, options.conditions), list(evidence.tasks.values())
     stored, by_agreement = summary["template"], summary.measure != "accuracy"
     layout = (Own if stored.get("layout") == "own" else Template).from_json(stored)
-    source = Recorded(summary.source["name"], layout)
+    source = StoredTasks(summary.source["name"], layout)
     async with open_session(model, replace(run, out=folder), source, watch) as session:
         session = _as_audited(session, summary)
         every = [list(_flips(session, evidence, name)) for name in names]
@@ -93,7 +93,7 @@ async def run_explain(
         if session.runner.stopped and not session.runner.tally.total().calls:
             return session.done(None)
         return session.done(
-            _written(session, summary, results, sum(map(len, every)), fingerprint(evidence))
+            _written(session, summary, results, sum(map(len, every)), evidence_digest(evidence))
         )
 
 
@@ -101,12 +101,14 @@ def explanation_of(folder: Path, evidence: Evidence) -> Explanation | None:
     """The one in the folder, if it can be read and no later audit has outdated it."""
     with suppress(InputError, ValidationError):
         found = Explanation(**read_json(folder / "explanation.json", "explanation"))
-        return found if found.audit == fingerprint(evidence) else None
+        return found if found.audit == evidence_digest(evidence) else None
     return None
 
 
 def _require_fit(summary: AuditSummary, run: RunOptions) -> None:
-    for name in (each for each in SETTLED if getattr(run, each) != getattr(RunOptions(), each)):
+    for name in (
+        each for each in FROM_THE_AUDIT if getattr(run, each) != getattr(RunOptions(), each)
+    ):
         raise InputError(f"explain asks as the audit did: leave out --{name.replace('_', '-')}")
     if not any(each.tasks for each in summary.conditions):
         raise InputError("the audit has scored no condition yet: run it again to finish it")

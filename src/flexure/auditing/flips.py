@@ -47,7 +47,7 @@ def pack_flips(evidence: Evidence, conditions: Sequence[str]) -> Flips:
     return Flips(packer.close(), {name: len(each) for name, each in by_condition.items()}, left)
 
 
-def fingerprint(evidence: Evidence) -> str:
+def evidence_digest(evidence: Evidence) -> str:
     """Tells whether an explanation is of these very replies and grades."""
     scored = (each for own in evidence.scored.values() for each in own)
     return digest_of(sorted((s.outcome.key, s.outcome.task_id, s.value) for s in scored))

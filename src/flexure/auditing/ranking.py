@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
-from flexure.auditing.contrasts import contrast, correct_together
+from flexure.auditing.contrasts import correct_together, tested_difference
 from flexure.auditing.pooled import can_be_pooled, is_everyday
 from flexure.auditing.regression import Scores, change_between
 from flexure.formats import AuditSummary
@@ -28,7 +28,7 @@ def rank_runs(summaries: Sequence[AuditSummary], scores: Mapping[str, Scores]) -
     }
     tasks = set[str]().union(*common.values())
     duels = [
-        {"runs": [one, other], **contrast(change)}
+        {"runs": [one, other], **tested_difference(change)}
         for one, other in combinations(kept, 2)
         if (change := change_between(kept[one], kept[other], names))
     ]

@@ -12,11 +12,11 @@ from flexure.auditing.regression import Earlier
 from flexure.core import InputError, Prompt, Task, message_of
 from flexure.outputs import Grade, Grading
 from flexure.probes import Evidence, paraphrase
-from flexure.probes.rewriting import Line
+from flexure.probes.rewriting import Rewrite
 from flexure.runner import Call, Trial
 from flexure.store import Store
 
-PREFIX, EARLIER = "audit/", "earlier-audit/"
+PREFIX, SET_ASIDE = "audit/", "earlier-audit/"
 _BLANK = Task(id="", question="")
 
 
@@ -25,7 +25,7 @@ class Recorder:
         self._store = store
         self._tasks = {task.id: task for task in tasks}
         self._batches = 0
-        store.move(PREFIX, EARLIER)
+        store.move(PREFIX, SET_ASIDE)
         # Long lists of labels or tools are the same in most tasks, and are stored with the first.
         self._first = tasks[0]
         lines = [
@@ -36,8 +36,8 @@ class Recorder:
 
     def withdraw(self) -> bool:
         """Puts back the record of the audit before this one, if there was one."""
-        if has_earlier := self._store.document(f"{EARLIER}header") is not None:
-            self._store.move(EARLIER, PREFIX)
+        if has_earlier := self._store.document(f"{SET_ASIDE}header") is not None:
+            self._store.move(SET_ASIDE, PREFIX)
         return has_earlier
 
     def save_header(self, header: dict[str, Any]) -> None:
@@ -47,7 +47,7 @@ class Recorder:
         """So that the gate can be judged again once the other run's folder is gone."""
         self._store.save(f"{PREFIX}against", earlier)
 
-    def save_rewrites(self, lines: Sequence[Line]) -> None:
+    def save_rewrites(self, lines: Sequence[Rewrite]) -> None:
         """For a later audit against this one. The file beside the store is the user's to edit."""
         self._store.save(f"{PREFIX}rewrites", [line.model_dump() for line in lines])
 
@@ -84,14 +84,16 @@ def load_earlier(store: Store) -> Earlier | None:
     return Earlier(*stored) if stored else None
 
 
-def load_rewrites(store: Store, evidence: Evidence) -> list[Line]:
+def load_rewrites(store: Store, evidence: Evidence) -> list[Rewrite]:
     if stored := store.document(f"{PREFIX}rewrites"):
-        return [Line(**line) for line in stored]
+        return [Rewrite(**line) for line in stored]
     # An earlier release recorded only the paraphrases that it asked.
     asked = (trial.prompt.slots[0] for trial in evidence.trials.get(paraphrase.NAME, ()))
     rewrites = {evidence.tasks[task.id].question: task.question for task in asked}
     return [
-        Line(condition=paraphrase.NAME, original=task.question, rewrite=rewrites.get(task.question))
+        Rewrite(
+            condition=paraphrase.NAME, original=task.question, rewrite=rewrites.get(task.question)
+        )
         for task in (evidence.tasks.values() if rewrites else ())
     ]
 

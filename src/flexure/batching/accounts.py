@@ -3,19 +3,18 @@
 import math
 from array import array
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from flexure.batching.baseline import Baseline
+from flexure.batching.alone_bill import AloneBill
 from flexure.batching.differences import Difference
 from flexure.batching.group import Route
 from flexure.batching.plan import BatchPlan
 from flexure.batching.row_state import Entry, RowState
 from flexure.core import Task, Usage
 from flexure.outputs.breakdown import Breakdown
-from flexure.prompts import Template
 from flexure.runner.tally import estimate_input
 
 MOST_ERRORS = 100
@@ -25,7 +24,7 @@ TOKENS_AROUND_AN_ANSWER = 3
 
 @dataclass
 class Accounts:
-    baseline: Baseline
+    alone_bill: AloneBill
     statuses: Counter[str] = field(default_factory=Counter)
     sizes: Counter[int] = field(default_factory=Counter)
     routes: Counter[str] = field(default_factory=Counter)
@@ -47,7 +46,7 @@ class Accounts:
     def add(self, task: Task, entry: Entry, row: RowState) -> None:
         if task.verbatim:
             self.outputs.add(task, row.answer, row.status)
-        self.baseline.add(row)
+        self.alone_bill.add(row)
         for cheaper in row.replaced:
             found = Difference.of(task, row.sent_by, row.batched_at, cheaper, row.answer)
             self.differences.setdefault(entry.name, found)
@@ -76,9 +75,9 @@ class Accounts:
     def to_json(self, plan: BatchPlan, calibration: float) -> dict[str, Any]:
         once = np.unique(np.frombuffer(self._names, np.int64), return_index=True)[1]
         spent = float(np.frombuffer(self._spent)[once].sum()) + calibration
-        alone, losses = self.baseline.total(plan), self._losses
+        alone, losses = self.alone_bill.total(plan), self._losses
         scale = self._read / self._estimated if self._estimated else 1
-        wrapping = wrapping_cost(self.baseline.route, self._first, scale) if self._first else 0.0
+        wrapping = wrapping_cost(self.alone_bill.route, self._first, scale) if self._first else 0.0
         plain = max(0.0, alone - wrapping * self.answered)
         error = math.sqrt(np.var(losses) / len(losses) + len(losses) ** -2) if losses else None
         empty = self.statuses["skipped"]
@@ -111,7 +110,7 @@ def wrapping_cost(route: Route, task: Task, scale: float) -> float:
     """What the numbered prompt adds to a row alone. `scale` is real tokens over estimated ones."""
     if task.verbatim:
         return 0.0
-    bare: Template = replace(route.template, instruction="", label="", closing="")
+    bare = route.template.bare()
     added = estimate_input(route.template.prompt([task])) - estimate_input(bare.prompt([task]))
     written = TOKENS_AROUND_AN_ANSWER * bool(route.template.closing)
     return route.cost(Usage(input=round(added * scale), output=written)).total

@@ -3,8 +3,8 @@
 import time
 from dataclasses import dataclass
 
+from flexure.batching.alone_bill import AloneBill
 from flexure.batching.answers_file import AnswersFile
-from flexure.batching.baseline import Baseline
 from flexure.batching.plan import BatchPlan
 from flexure.batching.row_state import RowState
 from flexure.core import Task
@@ -16,7 +16,7 @@ from flexure.runner.tally import RowProgress
 class Arrivals:
     """The saving that it shows is this run's, as the spending is."""
 
-    baseline: Baseline
+    alone_bill: AloneBill
     plan: BatchPlan
     session: Session
     file: AnswersFile
@@ -31,12 +31,12 @@ class Arrivals:
         self.file.append(task, row, is_new)
         self._done, self._stored = self._done + 1, self._stored + (not is_new)
         if is_new:
-            self.baseline.add(row)
+            self.alone_bill.add(row)
             self._spent += row.spent
-        self.baseline.note_cache(row)
+        self.alone_bill.note_cache(row)
         if (now := time.monotonic()) >= self._next_sum or self._done == self.count:
-            self._next_sum, self.baseline.shared = now + 0.2, self.baseline.seen_shared
-            self._saved = self.baseline.total(self.plan) - self._spent
+            self._next_sum, self.alone_bill.shared = now + 0.2, self.alone_bill.seen_shared
+            self._saved = self.alone_bill.total(self.plan) - self._spent
         self.session.runner.tally.rows = RowProgress(
             self.count, self._done, self._stored, self._saved
         )

@@ -70,5 +70,4 @@ def _lengths(routes: Routes, tasks: Sequence[Task]) -> tuple[Lengths, Lengths, L
 
 
 def _unwrapped(routes: Routes) -> Routes:
-    bare = replace(routes.own.template, instruction="", label="", closing="")
-    return Routes({"": replace(routes.own, template=bare)})
+    return Routes({"": replace(routes.own, template=routes.own.template.bare())})

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from flexure.batching.accounts import Accounts
+from flexure.batching.alone_bill import AloneBill
 from flexure.batching.answers_file import AnswersFile
 from flexure.batching.arrivals import Arrivals
-from flexure.batching.baseline import Baseline
 from flexure.batching.differences import DIFFERENCES_FILE, write_differences
 from flexure.batching.features import Encoder, open_encoder
 from flexure.batching.following import Following
@@ -96,7 +96,7 @@ class Job:
         file = AnswersFile(session.folder / "answers.jsonl", own_route, session.notify)
         dealer: Steering | Following = steering or self._following(plan)
         resumed = None if steering else await self._in_rounds(plan)
-        arrivals = Arrivals(Baseline(self.routes[""]), plan, session, file, len(self.tasks))
+        arrivals = Arrivals(AloneBill(self.routes[""]), plan, session, file, len(self.tasks))
         dealer.stream.arrive = arrivals.add
         session.runner.tally.rows = RowProgress(len(self.tasks), 0, 0, 0.0)
         with file.growing():
@@ -105,7 +105,7 @@ class Job:
                 plan = self._learn(dealer, plan)
             else:
                 await dealer.answer(self.tasks, len(self.tasks))
-        accounts = Accounts(Baseline(self.routes[""], arrivals.baseline.seen_shared))
+        accounts = Accounts(AloneBill(self.routes[""], arrivals.alone_bill.seen_shared))
         with replacing(file.path) as draft:
             with draft.open("w", encoding="utf-8") as lines:
                 async for task, entry, row in dealer.stream.final(self.tasks):

@@ -66,7 +66,7 @@ async def spot_check(route: Route, task: Task, repeat: int = 0) -> SpotCheck | N
     return None
 
 
-class Verdict(NamedTuple):
+class CheckResult(NamedTuple):
     """One answer against the row's own alone. `loss` is -1, 0 or 1, and right on average."""
 
     alone: Answer
@@ -85,7 +85,7 @@ class Verdict(NamedTuple):
 
 async def check_answer(
     route: Route, task: Task, text: str | None, status: Status, *, asks_twice: bool = True
-) -> Verdict | None:
+) -> CheckResult | None:
     """The row is asked alone, and again only if that answer differs and cannot be graded.
 
     The loss is then whether the second sides with the first, less whether it sides with `text`.
@@ -98,19 +98,19 @@ async def check_answer(
     if task.answers or route.grading.is_own:
         if status not in SCORED or first.status not in SCORED:
             # With no verdict, any change of answer is taken for a loss.
-            return Verdict(first, cost, int(text != first.text), text != first.text, "graded")
+            return CheckResult(first, cost, int(text != first.text), text != first.text, "graded")
         loss = (first.status == "correct") - (status == "correct")
         # A judge is not paid to say whether two answers differ.
         differs = bool(loss) or not (route.grading.is_custom or await same(task, text, first.text))
-        return Verdict(first, cost, loss, differs, "graded")
+        return CheckResult(first, cost, loss, differs, "graded")
     if (agrees := await same(task, text, first.text)) or not asks_twice:
-        return Verdict(first, cost, int(not agrees), not agrees, form)
+        return CheckResult(first, cost, int(not agrees), not agrees, form)
     if not (second := await ask_alone(route, task, 1)).usable:
         return None
     with_first, with_text = [await same(task, each, second.text) for each in (first.text, text)]
     is_unjudged = None in (agrees, with_first, with_text)
     loss = 1 if is_unjudged else bool(with_first) - bool(with_text)
-    return Verdict(first, cost + second.cost.total, loss, True, form)
+    return CheckResult(first, cost + second.cost.total, loss, True, form)
 
 
 def form_of(task: Task, answer: str | None) -> str:

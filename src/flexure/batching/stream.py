@@ -12,7 +12,7 @@ from flexure.batching.group import Answer, ask_alone, ask_group
 from flexure.batching.routes import Routes
 from flexure.batching.row_state import Entry, RowState
 from flexure.batching.rows import Rows
-from flexure.batching.spot_check import Verdict, check_answer
+from flexure.batching.spot_check import CheckResult, check_answer
 from flexure.core import Reply, Task, Usage
 from flexure.outputs.grades import together
 from flexure.prompts import state_task
@@ -161,7 +161,7 @@ class RowStream:
         elif failure := answer.call.cause_of_failure:
             self.rows.failures[entry.name] = failure
 
-    async def check(self, entry: Entry, *, asks_twice: bool = True) -> Verdict | None:
+    async def check(self, entry: Entry, *, asks_twice: bool = True) -> CheckResult | None:
         row, task = entry.state, entry.task
         verdict = await check_answer(self._own, task, row.answer, row.status, asks_twice=asks_twice)
         if self.rounds and asks_twice and not (task.answers or self.session.grading.is_own):
@@ -171,7 +171,7 @@ class RowStream:
                 return verdict._replace(cost=verdict.cost + second.cost.total)
         return verdict
 
-    def keep_checked(self, entry: Entry, verdict: Verdict, **changes: Any) -> None:
+    def keep_checked(self, entry: Entry, verdict: CheckResult, **changes: Any) -> None:
         replaced = [entry.state.answer] if verdict.differs else ()
         self.keep(entry, verdict.alone, verdict.cost, replaced=replaced, **changes)
 

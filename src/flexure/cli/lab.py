@@ -18,7 +18,7 @@ Weights = Annotated[
         group="Running the lab's model",
     ),
 ]
-Running = Annotated[LabOptions, Parameter(name="*", group="Running the lab's model")]
+LabRunning = Annotated[LabOptions, Parameter(name="*", group="Running the lab's model")]
 
 
 @lab.command
@@ -28,7 +28,7 @@ def train(
     *,
     model: Weights,
     options: Annotated[TrainOptions, Parameter(name="*", group="The training")] = TrainOptions(),
-    run: Running = LabOptions(),
+    run: LabRunning = LabOptions(),
     read: Reading = ReadOptions(),
 ) -> None:
     """Train a LoRA adapter with PPO, RTO or DRTO, rewarded by the graders."""
@@ -45,7 +45,7 @@ def attention(
         AttentionOptions, Parameter(name="*", group="The experiments")
     ] = AttentionOptions(),
     index: Annotated[IndexOptions, Parameter(name="*", group="CSAttention")] = IndexOptions(),
-    run: Running = LabOptions(),
+    run: LabRunning = LabOptions(),
     read: Reading = ReadOptions(),
 ) -> None:
     """Solve tasks one after another: dense, with scratch work evicted, and with CSAttention."""

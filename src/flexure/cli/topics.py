@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from flexure.auditing.explanation import SETTLED
+from flexure.auditing.explanation import FROM_THE_AUDIT
 
 
 class Topic(NamedTuple):
@@ -27,7 +27,7 @@ TOPICS = {
     "explain": Topic(
         f"flexure explain run {_MODEL} --max-cost 1",
         "conditions limit dry_run max_cost",
-        refused=" ".join((*SETTLED, _ROUNDS)),
+        refused=" ".join((*FROM_THE_AUDIT, _ROUNDS)),
     ),
     "harden": Topic(
         f"flexure harden reviews.csv {_MODEL} --limit 60 --out hard \\\n  {_REVIEWS}",

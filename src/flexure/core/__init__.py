@@ -2,7 +2,7 @@
 
 from flexure.core.errors import (
     CallError,
-    Cause,
+    FailureCause,
     FlexureError,
     InputError,
     Interrupted,
@@ -40,7 +40,7 @@ __all__ = [
     "SCORED",
     "WHOLE_KINDS",
     "CallError",
-    "Cause",
+    "FailureCause",
     "FlexureError",
     "InputError",
     "Interrupted",

@@ -6,7 +6,7 @@ _Passing = Literal["rate_limit", "server", "connection", "unreachable"]
 # Too long for the model's context, or for what the account may send in a minute.
 _TooLong = Literal["overflow", "over_allowance"]
 # `no_budget`: the model takes no such cap on its thinking.
-Cause = Literal[_Passing, _TooLong, "rejected", "no_budget"]
+FailureCause = Literal[_Passing, _TooLong, "rejected", "no_budget"]
 
 
 class FlexureError(Exception):
@@ -38,7 +38,7 @@ class CallError(FlexureError):
     def __init__(
         self,
         message: str,
-        cause: Cause,
+        cause: FailureCause,
         *,
         status: int | None = None,
         retry_after: float | None = None,

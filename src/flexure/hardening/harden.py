@@ -44,7 +44,7 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Trying:
+class Tryout:
     """`scores` is by variant and task. `replies` names the prompt that a task shared, if any."""
 
     scores: dict[str, dict[str, float]]
@@ -75,7 +75,7 @@ class Trying:
 
 async def try_candidate(
     session: Session, template: Template, variants: Mapping[str, Variant], samples: int
-) -> Trying:
+) -> Tryout:
     session = session.using(template)
     prompts = [
         session.prompt(group.tasks, name, f"harden:{repeat}", unscored=group.unscored)
@@ -95,12 +95,12 @@ async def try_candidate(
             if outcome.size > 1:
                 replies[outcome.task_id] = outcome.key
     scores = {name: {task: fmean(each) for task, each in by.items()} for name, by in seen.items()}
-    return Trying(scores, replies, spend, correct, trials)
+    return Tryout(scores, replies, spend, correct, trials)
 
 
-def scored_by_all(tryings: Sequence[Trying]) -> list[str]:
+def scored_by_all(tryouts: Sequence[Tryout]) -> list[str]:
     """A task whose call failed anywhere leaves every side of the comparison."""
-    variants = [set(variant) for trying in tryings for variant in trying.scores.values()]
+    variants = [set(variant) for tryout in tryouts for variant in tryout.scores.values()]
     return sorted(set.intersection(*variants))
 
 
@@ -225,7 +225,7 @@ def _proposal_count(options: HardenOptions, session: Session) -> int | None:
 async def _decide(
     session: Session,
     candidates: Mapping[str, Template],
-    tried: Mapping[str, Trying],
+    tried: Mapping[str, Tryout],
     fresh: Mapping[str, Variant],
     options: HardenOptions,
 ) -> dict[str, Any]:
@@ -285,12 +285,12 @@ async def _try_all(
     candidates: Mapping[str, Template],
     variants: Mapping[str, Variant],
     options: HardenOptions,
-) -> dict[str, Trying]:
+) -> dict[str, Tryout]:
     jobs = (try_candidate(session, each, variants, options.samples) for each in candidates.values())
     return dict(zip(candidates, await run_together(jobs), strict=True))
 
 
-def _scored(session: Session, tried: Mapping[str, Trying]) -> list[str]:
+def _scored(session: Session, tried: Mapping[str, Tryout]) -> list[str]:
     tasks = scored_by_all(list(tried.values()))
     if session.runner.stopped or len(tasks) < FEWEST_TASKS / 2:
         raise StopRun(f"only {len(tasks)} tasks could be graded under every candidate")

@@ -17,7 +17,7 @@ from flexure.lab.context import sees_everything
 from flexure.lab.curriculum import gradable_tasks
 from flexure.lab.estimates import Answered
 from flexure.lab.forecast import duration
-from flexure.lab.options import AttentionOptions, Condition, IndexOptions, LabOptions
+from flexure.lab.options import AttentionOptions, CacheCondition, IndexOptions, LabOptions
 from flexure.lab.rollouts import GradeReply, open_grader
 from flexure.lab.sequences import Solver
 from flexure.lab.solutions import Solutions, Solved
@@ -25,7 +25,7 @@ from flexure.models.adapters import is_adapter, read_adapter
 from flexure.prompts.groups import Group, rotated_groups
 from flexure.tasks import TaskSet, sample_tasks
 
-_COMPARISONS: tuple[tuple[Condition, Condition], ...] = (
+_COMPARISONS: tuple[tuple[CacheCondition, CacheCondition], ...] = (
     ("dense", "fresh"),
     ("evict", "fresh"),
     ("csattention", "fresh"),
@@ -69,7 +69,7 @@ def study_attention(
         for group in {group for each in groups.values() for group in each}:
             solver.check(group.tasks)
         write_json(folder / "attention.json", summary)
-        solved: dict[Condition, Solved] = {}
+        solved: dict[CacheCondition, Solved] = {}
         for condition in conditions:
             fresh = solved.get("fresh", ()) if options.equal_scratch else ()
             lengths = {answer.task.id: each.scratch_tokens for answer, each in fresh}
@@ -84,8 +84,8 @@ def study_attention(
             continue
         notify(f"Setting CSAttention beside dense attention at {length:,} tokens")
         filling = sample_tasks(source, length, lab.seed)
-        tokens, is_repeated = fidelity.transcript(solver, filling, length)
-        for row in fidelity.compare(solver, tokens, options.decode_steps, left):
+        tokens, is_repeated = fidelity.long_conversation(solver, filling, length)
+        for row in fidelity.against_dense(solver, tokens, options.decode_steps, left):
             summary["sparse"].append(row | {"is_repeated": is_repeated})
             write_json(folder / "attention.json", summary)
     return summary
@@ -138,7 +138,7 @@ def _solver(
 
 
 def _groups(
-    tasks: Sequence[Task], condition: Condition, options: AttentionOptions, seed: int
+    tasks: Sequence[Task], condition: CacheCondition, options: AttentionOptions, seed: int
 ) -> list[Group]:
     """The same sequences for every condition. Greedy and alone, a task needs asking only once."""
     if condition == "fresh":
@@ -153,7 +153,7 @@ def _solve(
     solver: Solver,
     grade: GradeReply,
     groups: Sequence[Group],
-    condition: Condition,
+    condition: CacheCondition,
     lengths: Mapping[str, int],
     log: Solutions,
     lab: LabOptions,
@@ -177,7 +177,7 @@ def _solve(
         log.add(condition, solved)
 
 
-def _by_position(condition: Condition, solved: Solved) -> dict[str, Any]:
+def _by_position(condition: CacheCondition, solved: Solved) -> dict[str, Any]:
     answers = [answer for answer, _ in solved]
     return {
         "name": condition,
@@ -190,10 +190,10 @@ def _by_position(condition: Condition, solved: Solved) -> dict[str, Any]:
     }
 
 
-def _changes(solved: Mapping[Condition, Solved]) -> Iterator[dict[str, Any]]:
+def _changes(solved: Mapping[CacheCondition, Solved]) -> Iterator[dict[str, Any]]:
     """Paired by task. The first in a context has nothing before it, and would dilute an effect."""
 
-    def later(condition: Condition) -> list[Answered]:
+    def later(condition: CacheCondition) -> list[Answered]:
         return [a for a, _ in solved[condition] if a.position > 1 or condition == "fresh"]
 
     for name, against in _COMPARISONS:
@@ -201,5 +201,5 @@ def _changes(solved: Mapping[Condition, Solved]) -> Iterator[dict[str, Any]]:
             yield {
                 "name": name,
                 "against": against,
-                **estimates.change(later(against), later(name)),
+                **estimates.accuracy_change(later(against), later(name)),
             }

@@ -13,7 +13,7 @@ from flexure.core.files import read_json, read_text, replacing, write_json, writ
 from flexure.lab.learner import Learner
 from flexure.lab.policy import save_adapter, trainable
 
-Metrics = list[dict[str, float]]
+StepLog = list[dict[str, float]]
 
 
 def claim(folder: Path, settings: Mapping[str, Any]) -> None:
@@ -34,7 +34,7 @@ def claim(folder: Path, settings: Mapping[str, Any]) -> None:
     write_json(record, {"format": 1, **settings})
 
 
-def save(folder: Path, learner: Learner, metrics: Metrics) -> None:
+def save(folder: Path, learner: Learner, metrics: StepLog) -> None:
     """No random state is kept, because each step is seeded by its number."""
     state = {
         "adapter": trainable(learner.model),
@@ -47,7 +47,7 @@ def save(folder: Path, learner: Learner, metrics: Metrics) -> None:
     save_adapter(learner.model, folder / "adapter")
 
 
-def restore(folder: Path, learner: Learner) -> Metrics:
+def restore(folder: Path, learner: Learner) -> StepLog:
     """Returns the metrics of the steps that are done, one for each."""
     path = folder / "checkpoint.pt"
     if not path.exists():
@@ -67,6 +67,6 @@ def steps_logged(folder: Path) -> int:
     return len(read_text(log).splitlines()) if log.exists() else 0
 
 
-def write_log(folder: Path, metrics: Metrics) -> None:
+def write_log(folder: Path, metrics: StepLog) -> None:
     """Written whole, so that steps taken again after a resume are not listed twice."""
     write_text(folder / "metrics.jsonl", "".join(json.dumps(line) + "\n" for line in metrics))

@@ -109,7 +109,7 @@ class Attention:
         return output.reshape(query.shape).transpose(1, 2)
 
 
-class Step(NamedTuple):
+class DecodingStep(NamedTuple):
     """What all layers share in one decoding step. Rows differ in length, and so in their counts.
 
     `always` (b 1 w) holds the first column and the window. `closed` (b 1 n) is minus infinity at
@@ -122,7 +122,7 @@ class Step(NamedTuple):
     counts: Tensor
 
     @classmethod
-    def of(cls, real: Tensor, window: int, sparsity: float) -> "Step":
+    def of(cls, real: Tensor, window: int, sparsity: float) -> "DecodingStep":
         places = real.cumsum(1)
         lengths = places[:, -1:]
         is_kept = real & ((places == 1) | (places > lengths - window))
@@ -140,7 +140,7 @@ class CSAttention(Attention):
         self.sparsity = sparsity
         self.indexes: dict[int, Index] = {}
         self._prefilled: dict[int, list[tuple[Tensor, Tensor]]] = {}
-        self._step: Step | None = None
+        self._step: DecodingStep | None = None
 
     def __call__(
         self, layer: Any, query: Tensor, keys: Tensor, values: Tensor, real: Tensor, **dense: Any
@@ -167,7 +167,7 @@ class CSAttention(Attention):
     ) -> tuple[Tensor, Tensor]:
         """The columns to attend to (b h k), and which of them count."""
         if self._step is None or self._step.real is not real:
-            self._step = Step.of(real, self.options.window, self.sparsity)
+            self._step = DecodingStep.of(real, self.options.window, self.sparsity)
         _, always, closed, counts = self._step
         budget, heads = counts.shape[2] - always.shape[2], query.shape[1]
         columns, scores = index.look_up(query)

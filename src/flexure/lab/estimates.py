@@ -25,7 +25,7 @@ def accuracy(answers: Sequence[Answered]) -> dict[str, Any]:
     return _described("accuracy", mean_score(scores) if scores else None) | {"counts": counts}
 
 
-def change(before: Sequence[Answered], after: Sequence[Answered]) -> dict[str, Any]:
+def accuracy_change(before: Sequence[Answered], after: Sequence[Answered]) -> dict[str, Any]:
     earlier = defaultdict(list)
     for each in _scores(before):
         earlier[each.task].append(each.value)

@@ -22,7 +22,7 @@ from flexure.lab.sequences import Solver
 from flexure.stats import Score, mean_score
 
 
-class Recorded(CSAttention):
+class Watched(CSAttention):
     """Keeps each layer's choice, to work out its coverage after the clock has stopped."""
 
     choices: list[tuple[Tensor, Tensor, Tensor]]
@@ -35,7 +35,7 @@ class Recorded(CSAttention):
         return chosen, counts
 
 
-class Coverage(NamedTuple):
+class Capture(NamedTuple):
     """Of the chosen keys, averaged over heads.
 
     `recall` is their share of the true top k, and `mass` their share of dense attention's weight.
@@ -47,19 +47,19 @@ class Coverage(NamedTuple):
     recent_mass: float
 
 
-def coverage(query: Tensor, keys: Tensor, chosen: Tensor) -> Coverage:
+def captured(query: Tensor, keys: Tensor, chosen: Tensor) -> Capture:
     count, grouped = chosen.shape[-1], query.reshape(*keys.shape[:2], -1, query.shape[-1])
     products = (grouped.float() @ keys.float().mT).flatten(1, 2)
     least = products.topk(count, sorted=False).values.amin(-1, keepdim=True)
     weights = (products / query.shape[-1] ** 0.5).softmax(-1)
-    return Coverage(
+    return Capture(
         recall=(products.gather(-1, chosen) >= least).float().mean().item(),
         mass=min(1.0, weights.gather(-1, chosen).sum(-1).mean().item()),
         recent_mass=min(1.0, weights.roll(-1, -1)[..., -count:].sum(-1).mean().item()),
     )
 
 
-def transcript(solver: Solver, tasks: Sequence[Task], length: int) -> tuple[list[int], bool]:
+def long_conversation(solver: Solver, tasks: Sequence[Task], length: int) -> tuple[list[int], bool]:
     """A conversation of the tasks and their references, and whether any had to be repeated."""
     tokens: list[int] = []
     for count, task in enumerate(cycle(tasks), 1):
@@ -72,15 +72,15 @@ def transcript(solver: Solver, tasks: Sequence[Task], length: int) -> tuple[list
 
 
 @torch.no_grad()
-def compare(
+def against_dense(
     solver: Solver, tokens: Sequence[int], steps: int, sparsities: Sequence[float]
 ) -> Iterator[dict[str, Any]]:
     """Prefills all but the last `steps` tokens once, then decodes those at each sparsity."""
-    indexed = Recorded(solver.index, 0.0)
+    indexed = Watched(solver.index, 0.0)
     prefilled = Context(solver.model, 1, indexed)
     prefilled.read([tokens[:-steps]])
     for sparsity in sparsities:
-        attention = Recorded(solver.index, sparsity)
+        attention = Watched(solver.index, sparsity)
         attention.indexes = deepcopy(indexed.indexes)
         dense, sparse = _fork(prefilled, Attention()), _fork(prefilled, attention)
         covered, agreements, read, dense_times, sparse_times = [], [], [], [], []
@@ -89,7 +89,7 @@ def compare(
             dense_times.append(_step(dense, token))
             sparse_times.append(_step(sparse, token))
             agreements.append(float(dense.logits.argmax() == sparse.logits.argmax()))
-            covered.append(np.mean([coverage(*choice) for choice in attention.choices], axis=0))
+            covered.append(np.mean([captured(*choice) for choice in attention.choices], axis=0))
             read.append(attention.choices[0][2].shape[-1] / sparse.columns)
         times = np.transpose([sparse_times, dense_times], (2, 0, 1))
         yield {
@@ -97,7 +97,7 @@ def compare(
             "sparsity": sparsity,
             "steps": steps,
             "keys_read": fmean(read),
-            **dict(zip(Coverage._fields, map(_mean, np.transpose(covered).tolist()), strict=True)),
+            **dict(zip(Capture._fields, map(_mean, np.transpose(covered).tolist()), strict=True)),
             "agreement": _mean(agreements),
             "step_time": time_ratio(*times[0]),
             "attention_time": time_ratio(*times[1]),

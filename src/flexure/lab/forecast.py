@@ -20,7 +20,7 @@ UPDATE, WITH_ADAPTER = 2.3, 1.3
 
 
 @torch.no_grad()
-def forecast(
+def time_forecast(
     model: Any,
     sample: Sampler,
     curriculum: Curriculum,

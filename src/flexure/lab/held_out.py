@@ -48,7 +48,7 @@ def judge(
                 "name": condition,
                 "before": estimates.accuracy(before),
                 "after": estimates.accuracy(after),
-                **estimates.change(before, after),
+                **estimates.accuracy_change(before, after),
             }
         )
     write_text(folder / ANSWERS, "".join(json.dumps(line) + "\n" for line in lines))

@@ -9,8 +9,8 @@ from flexure.core import InputError
 from flexure.runner import RunOptions
 from flexure.runner.options import require_at_least, whole_numbers
 
-Objective = Literal["ppo", "rto", "drto-kl", "drto-chi2"]
-Condition = Literal["fresh", "dense", "evict", "csattention"]
+Algorithm = Literal["ppo", "rto", "drto-kl", "drto-chi2"]
+CacheCondition = Literal["fresh", "dense", "evict", "csattention"]
 
 _PAPER_RHO = {"drto-kl": 0.01, "drto-chi2": 0.1}
 
@@ -106,7 +106,7 @@ class TrainOptions:
         Steps between checkpoints.
     """
 
-    objective: Objective = "drto-kl"
+    objective: Algorithm = "drto-kl"
     steps: int = 100
     over: Literal["spans", "responses"] = "spans"
     rho: float | None = None
@@ -231,9 +231,9 @@ class AttentionOptions:
         if lengths and lengths[0] <= self.decode_steps:
             raise InputError("each of --lengths must be above --decode-steps, which it includes")
 
-    def condition_list(self) -> list[Condition]:
+    def condition_list(self) -> list[CacheCondition]:
         given = {name.strip().lower() for name in self.conditions.split(",")}
-        known: tuple[Condition, ...] = get_args(Condition)
+        known: tuple[CacheCondition, ...] = get_args(CacheCondition)
         if given != {"none"} and not given <= set(known):
             listed = ", ".join(known)
             raise InputError(f"--conditions is {self.conditions!r}: choose from {listed}, or none")

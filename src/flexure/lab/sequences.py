@@ -14,7 +14,7 @@ from flexure.core import Reply, Task
 from flexure.lab.chat import Chat
 from flexure.lab.context import Context, padded
 from flexure.lab.csattention import CSAttention
-from flexure.lab.options import Condition, IndexOptions
+from flexure.lab.options import CacheCondition, IndexOptions
 from flexure.prompts import Template
 
 ANSWER_TOKENS = 24
@@ -50,7 +50,7 @@ class Solver:
     def solve(
         self,
         sequences: Sequence[Sequence[Task]],
-        condition: Condition,
+        condition: CacheCondition,
         lengths: Mapping[str, int] | None = None,
     ) -> Iterator[list[Solution]]:
         """Greedy solutions for all the sequences, a position at a time.

@@ -15,7 +15,7 @@ from flexure.core.files import write_json, write_text
 from flexure.lab import checkpoints
 from flexure.lab.chat import load, source_of
 from flexure.lab.curriculum import Curriculum, gradable_tasks, hold_out
-from flexure.lab.forecast import duration, forecast
+from flexure.lab.forecast import duration, time_forecast
 from flexure.lab.held_out import judge
 from flexure.lab.learner import DPO, Learner
 from flexure.lab.options import LabOptions, TrainOptions
@@ -65,7 +65,9 @@ def train(
         left = max(0, options.steps - checkpoints.steps_logged(folder))
         dpo_left = options.dpo_steps if needs_dpo else 0
         notify(
-            forecast(base, sample, curriculum, unseen, options, lab, steps=left, dpo_steps=dpo_left)
+            time_forecast(
+                base, sample, curriculum, unseen, options, lab, steps=left, dpo_steps=dpo_left
+            )
         )
         if needs_dpo:
             base = train_dpo(base, sample, curriculum, options, lab, dpo, notify)
@@ -97,7 +99,7 @@ def _run_steps(
     lab: LabOptions,
     folder: Path,
     notify: Notify,
-) -> checkpoints.Metrics:
+) -> checkpoints.StepLog:
     options, metrics = learner.options, checkpoints.restore(folder, learner)
     if metrics:
         notify(f"Resuming after step {len(metrics)}")

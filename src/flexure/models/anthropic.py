@@ -7,10 +7,10 @@ from copy import deepcopy
 from typing import Any
 
 from flexure.core import CallError, Json, Prompt, Reply, Settings, Usage, message_of
-from flexure.models.caching import CLAUDE, SYSTEM_ROLES, marked
+from flexure.models.caching import CLAUDE, SYSTEM_ROLES, with_cache_marks
 from flexure.models.dialect import Body, Dialect, merged, with_schema_in_words
 from flexure.models.failures import raise_if_error
-from flexure.models.replies import count, mapping, stop_of, tidied, tool_call
+from flexure.models.replies import as_count, mapping, stop_of, tidied, tool_call
 from flexure.outputs.schemas import parsed, subschemas
 
 PATH = "/v1/messages"
@@ -31,7 +31,10 @@ def build_request(model: str, prompt: Prompt, dialect: Dialect) -> Body:
     settings = prompt.settings
     takes_schema = prompt.schema and dialect.shapes
     messages = prompt.messages if takes_schema else with_schema_in_words(prompt)
-    sent, tools = marked(prompt, messages, dialect.caching), list(map(_tool, prompt.tools))
+    sent, tools = (
+        with_cache_marks(prompt, messages, dialect.caching),
+        list(map(_tool, prompt.tools)),
+    )
     if sent.tools and not sent.is_marked:
         tools[-1] |= CLAUDE.mark
     body = merged(
@@ -165,14 +168,15 @@ def read_reply(body: Any, verbatim: bool = False) -> Reply:
 
 def _usage(usage: Body) -> Usage:
     fresh, written_to_cache, cached = (
-        count(usage.get(f"{kind}input_tokens")) for kind in ("", "cache_creation_", "cache_read_")
+        as_count(usage.get(f"{kind}input_tokens"))
+        for kind in ("", "cache_creation_", "cache_read_")
     )
     return Usage(
         input=None if fresh is None else fresh + (written_to_cache or 0) + (cached or 0),
         cached=cached,
         cache_written=written_to_cache,
-        output=count(usage.get("output_tokens")),
-        reasoning=count(mapping(usage.get("output_tokens_details")).get("thinking_tokens")),
+        output=as_count(usage.get("output_tokens")),
+        reasoning=as_count(mapping(usage.get("output_tokens_details")).get("thinking_tokens")),
     )
 
 

@@ -14,7 +14,7 @@ from flexure.models.batch_lines import BatchLines
 from flexure.models.body import decode
 from flexure.models.dialect import Body
 from flexure.models.failures import complaint, failure
-from flexure.models.replies import count, mapping
+from flexure.models.replies import as_count, mapping
 
 
 class NotFound(StopRun):
@@ -165,7 +165,7 @@ class OpenAIBatches(BatchApi):
 
     def _state(self, batch: Body) -> State:
         counts, status = mapping(batch.get("request_counts")), batch.get("status")
-        done = sum(count(counts.get(name)) or 0 for name in ("completed", "failed"))
+        done = sum(as_count(counts.get(name)) or 0 for name in ("completed", "failed"))
         if status == "failed":
             reason = complaint(mapping(batch.get("errors")).get("data"))
             return State(True, done, f"failed: {self._connection.presentable(StopRun(reason))}")
@@ -236,4 +236,6 @@ def _id(made: Body) -> str:
 
 
 def _counts(batch: Body) -> dict[str, int]:
-    return {name: count(each) or 0 for name, each in mapping(batch.get("request_counts")).items()}
+    return {
+        name: as_count(each) or 0 for name, each in mapping(batch.get("request_counts")).items()
+    }

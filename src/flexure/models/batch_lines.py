@@ -18,7 +18,7 @@ DISCOUNT = 0.5
 _UNKNOWN = Prompt(messages=())
 
 
-class Line(NamedTuple):
+class BatchResult(NamedTuple):
     """What came of one call."""
 
     key: str
@@ -60,7 +60,9 @@ class BatchLines:
         body: Body = model.protocol.build_request(model.model_id, prompt, dialect)
         return body
 
-    def read(self, data: bytes, prompt_of: Callable[[str], Prompt | None], share: float) -> Line:
+    def read(
+        self, data: bytes, prompt_of: Callable[[str], Prompt | None], share: float
+    ) -> BatchResult:
         """Raises InputError for what is not a line of results at all.
 
         `share` is the part of the list price that the call was charged.
@@ -76,12 +78,12 @@ class BatchLines:
         prompt, connection = prompt_of(key), self.model.connection
         try:
             body = _message(line) if self.is_anthropic else _completion(line)
-            return Line(key, prompt, self.model.read(body, prompt or _UNKNOWN, share))
+            return BatchResult(key, prompt, self.model.read(body, prompt or _UNKNOWN, share))
         except Misfit as misfit:
-            return Line(key, prompt, connection.without_secrets(misfit.reply))
+            return BatchResult(key, prompt, connection.without_secrets(misfit.reply))
         except FlexureError as error:
             fault = prompt and _is_refusal(error) and prompt_fault(prompt, str(error))
-            return Line(key, prompt, connection.presentable(fault or error))
+            return BatchResult(key, prompt, connection.presentable(fault or error))
 
 
 def _is_refusal(error: FlexureError) -> bool:

@@ -31,7 +31,7 @@ GPT = Caching(
 )
 
 
-class Marked(NamedTuple):
+class MarkedTurns(NamedTuple):
     """Turns in OpenAI's form. `tools` says that those are worth caching by themselves."""
 
     turns: list[dict[str, Any]]
@@ -43,16 +43,18 @@ def tools_length(prompt: Prompt) -> int:
     return len(json.dumps(prompt.tools)) if prompt.tools else 0
 
 
-def marked(prompt: Prompt, messages: Sequence[Message], caching: Caching | None) -> Marked:
+def with_cache_marks(
+    prompt: Prompt, messages: Sequence[Message], caching: Caching | None
+) -> MarkedTurns:
     """Marks the last shared text, and the system prompt, which batches share with lone calls."""
     turns = [message.to_json() for message in messages]
     if not caching or prompt.shared == 0 or _user_decides(prompt):
-        return Marked(turns)
+        return MarkedTurns(turns)
     ends = [(at, end) for at, end in _shared_ends(prompt) if messages[at].role in caching.roles]
     of_system = [(at, end) for at, end in ends if messages[at].role in SYSTEM_ROLES]
     for at, end in {*of_system[-1:], *ends[-1:]}:
         turns[at]["content"] = _with_mark(turns[at]["content"], end, caching.mark)
-    return Marked(turns, bool(ends), tools_length(prompt) >= LEAST_BYTES)
+    return MarkedTurns(turns, bool(ends), tools_length(prompt) >= LEAST_BYTES)
 
 
 def _user_decides(prompt: Prompt) -> bool:

@@ -98,7 +98,7 @@ def convert(
     heads = {"q": config["num_attention_heads"], "k": config["num_key_value_heads"]}
     shards = (file for file in family.files if file.endswith(".safetensors"))
     tensors = chain.from_iterable(_tensors(folder / shard) for shard in shards)
-    for source, weights in merged(tensors, adapter) if adapter else tensors:
+    for source, weights in with_adapter_added(tensors, adapter) if adapter else tensors:
         known = names.get_name(source, try_suffixes=(".weight",))
         if known is None:
             raise InputError(f"{name} cannot be converted: it has an unfamiliar tensor, {source}")
@@ -118,7 +118,7 @@ def convert(
         writer.close()
 
 
-def merged(
+def with_adapter_added(
     tensors: Iterator[tuple[str, NDArray[np.float32]]], adapter: Adapter
 ) -> Iterator[tuple[str, NDArray[np.float32]]]:
     """W + scale B A for each weight that the adapter covers. Nothing in it may go unused."""

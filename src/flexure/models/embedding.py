@@ -11,7 +11,7 @@ from flexure.models.dialect import Body, Dialect
 from flexure.models.failures import raise_if_error
 from flexure.models.providers import PROVIDERS
 from flexure.models.remote import RemoteModel
-from flexure.models.replies import count, mapping
+from flexure.models.replies import as_count, mapping
 
 
 def load_embedding_model(name: str, base_url: str | None, timeout: float) -> Model:
@@ -39,5 +39,5 @@ def _read_reply(body: Any, verbatim: bool) -> Reply:
         text = json.dumps(vector, allow_nan=False, separators=(",", ":"))
     except (LookupError, TypeError, ValueError):
         raise CallError("the reply holds no embedding", "server") from None
-    tokens = count(mapping(body.get("usage")).get("prompt_tokens"))
+    tokens = as_count(mapping(body.get("usage")).get("prompt_tokens"))
     return Reply(text=text, usage=Usage(input=tokens, output=0))

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from flexure.core import CallError, Cause, InputError, Prompt, Reply, StopRun
+from flexure.core import CallError, FailureCause, InputError, Prompt, Reply, StopRun
 from flexure.models.dialect import SHAPE_FIELDS
 from flexure.models.pace import seconds_in
 from flexure.models.replies import mapping, storable
@@ -119,7 +119,7 @@ def _error_in(body: Any) -> dict[str, Any]:
     return {"message": str(body)} if body else {}
 
 
-def _cause(status: int, whole: str, headers: Mapping[str, str]) -> Cause:
+def _cause(status: int, whole: str, headers: Mapping[str, str]) -> FailureCause:
     if status == 429 or (status == 413 and _PER_MINUTE.search(whole)):
         # One request above the limit for a whole minute will never pass, however long it waits.
         sizes = _ALLOWANCE.search(whole)
@@ -134,7 +134,7 @@ def _cause(status: int, whole: str, headers: Mapping[str, str]) -> Cause:
     return "server" if retry else "rejected"
 
 
-def _advice(status: int, whole: str, cause: Cause) -> str | None:
+def _advice(status: int, whole: str, cause: FailureCause) -> str | None:
     """What the user must do, for an error that every later call would meet as well."""
     unpaid = status == 402 or (status == 400 and _QUOTA_WORDS.search(whole))
     if _QUOTA_CODE.search(whole) or (unpaid and cause != "rate_limit"):

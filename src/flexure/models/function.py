@@ -17,7 +17,7 @@ from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from flexure.core import CallError, Cause, FlexureError, InputError, Json, Prompt, Reply
+from flexure.core import CallError, FailureCause, FlexureError, InputError, Json, Prompt, Reply
 from flexure.core.secrets import hide
 from flexure.core.types import as_tools
 from flexure.models.base import Model
@@ -130,7 +130,7 @@ def _as_messages(prompt: Prompt) -> list[dict[str, Any]]:
     return [message.to_json() for message in prompt.messages]
 
 
-def _cause(error: Exception) -> Cause:
+def _cause(error: Exception) -> FailureCause:
     # By name, because each client library has such errors of its own, unrelated to Python's.
     names = " ".join(kind.__name__ for kind in type(error).__mro__)
     if "RateLimit" in names:

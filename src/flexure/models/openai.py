@@ -7,10 +7,10 @@ from typing import Any
 
 from flexure.core import CallError, Message, Prompt, Reply, ToolCall, Usage
 from flexure.core.types import as_tools
-from flexure.models.caching import marked
+from flexure.models.caching import with_cache_marks
 from flexure.models.dialect import Body, Dialect, merged, with_schema_in_words
 from flexure.models.failures import raise_if_error
-from flexure.models.replies import count, mapping, stop_of, tidied, tool_call
+from flexure.models.replies import as_count, mapping, stop_of, tidied, tool_call
 from flexure.outputs.schemas import is_strict
 
 PATH = "/chat/completions"
@@ -29,7 +29,7 @@ def build_request(model: str, prompt: Prompt, dialect: Dialect) -> Body:
     settings = prompt.settings
     takes_schema = dialect.shapes == "json_schema"
     turns = prompt.messages if takes_schema else with_schema_in_words(prompt)
-    sent = marked(prompt, turns, dialect.caching)
+    sent = with_cache_marks(prompt, turns, dialect.caching)
     body = merged(
         {"model": model, "messages": sent.turns},
         dialect.caching.beside if dialect.caching and sent.is_marked else None,
@@ -129,18 +129,18 @@ def _thoughts(content: Any) -> str:
 
 def read_usage(usage: Body) -> Usage:
     read, written, total = (
-        count(usage.get(f"{name}_tokens")) for name in ("prompt", "completion", "total")
+        as_count(usage.get(f"{name}_tokens")) for name in ("prompt", "completion", "total")
     )
     details = mapping(usage.get("completion_tokens_details"))
-    reasoning = count(details.get("reasoning_tokens", usage.get("reasoning_tokens")))
+    reasoning = as_count(details.get("reasoning_tokens", usage.get("reasoning_tokens")))
     # Gemini counts thinking in the total alone.
     if read and total and total - read > (written or 0):
         if written is not None and not reasoning:
             reasoning = total - read - written
         written = total - read
     details = mapping(usage.get("prompt_tokens_details"))
-    cached = count(details.get("cached_tokens", usage.get("prompt_cache_hit_tokens")))
-    kept = count(details.get("cache_write_tokens"))
+    cached = as_count(details.get("cached_tokens", usage.get("prompt_cache_hit_tokens")))
+    kept = as_count(details.get("cache_write_tokens"))
     # Some gateways leave these out of the input count.
     for part in (cached, kept):
         if read is not None and part and part > read:
@@ -160,7 +160,7 @@ def _cost(usage: Body) -> float | None:
     parts = [usage.get("cost")]
     if usage.get("is_byok"):
         parts.append(mapping(usage.get("cost_details")).get("upstream_inference_cost"))
-    known = [float(part) for part in parts if part is not None and count(part) is not None]
+    known = [float(part) for part in parts if part is not None and as_count(part) is not None]
     return sum(known) if len(known) == len(parts) else None
 
 

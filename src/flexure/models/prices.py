@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from flexure.core import Json, Reply, Usage
-from flexure.models.replies import count, mapping
+from flexure.models.replies import as_count, mapping
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelPrice
@@ -102,7 +102,9 @@ class Listing:
             listing = Listing(self.seller, model, tier, share, bool(usage.output))
             if (price := listing.price(tokens)) and (cost := price.cost(usage)) is not None:
                 # Anthropic counts apart what it caches for an hour, at a higher rate.
-                kept = count(mapping(counts.get("cache_creation")).get("ephemeral_1h_input_tokens"))
+                kept = as_count(
+                    mapping(counts.get("cache_creation")).get("ephemeral_1h_input_tokens")
+                )
                 if kept and (rate := listing._rates(tokens, 0, "cache_write_1h")[0]):
                     cost += kept * (rate - price.cache_write) / 1e6
                 return cost

@@ -35,7 +35,7 @@ def storable(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def count(value: Any) -> int | None:
+def as_count(value: Any) -> int | None:
     """A token count, or None for anything that cannot be one."""
     plausible = type(value) in (int, float) and 0 <= value < 2**40
     return int(value) if plausible else None

@@ -6,7 +6,7 @@ from typing import Any
 
 from flexure.core import CallError, Json, Prompt, Reply, message_of
 from flexure.models import openai
-from flexure.models.caching import marked
+from flexure.models.caching import with_cache_marks
 from flexure.models.dialect import Body, Dialect, merged, with_schema_in_words
 from flexure.models.failures import raise_if_error
 from flexure.models.replies import mapping, stop_of, tidied, tool_call
@@ -27,7 +27,7 @@ def build_request(model: str, prompt: Prompt, dialect: Dialect) -> Body:
     """The request's body. As with chat, the provider is not asked to keep the exchange."""
     settings = prompt.settings
     turns = prompt.messages if dialect.shapes == "json_schema" else with_schema_in_words(prompt)
-    sent = marked(prompt, turns, dialect.caching)
+    sent = with_cache_marks(prompt, turns, dialect.caching)
     items = [item for turn in sent.turns for item in _input_items(turn)]
     body = merged(
         {"model": model, "input": items, "store": False, "stream": dialect.stream or None},

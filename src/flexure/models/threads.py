@@ -7,15 +7,15 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 
-def start_thread(work: Callable[[], Result]) -> Future[Result]:
+def start_thread(work: Callable[[], T]) -> Future[T]:
     """Starts `work` in a daemon thread.
 
     An executor would cap the number of threads, and would wait for them all at exit.
     """
-    future: Future[Result] = Future()
+    future: Future[T] = Future()
     # Once running it cannot be cancelled, so one caller giving up leaves it to the others.
     future.set_running_or_notify_cancel()
 
@@ -32,5 +32,5 @@ def start_thread(work: Callable[[], Result]) -> Future[Result]:
     return future
 
 
-async def in_thread(work: Callable[[], Result]) -> Result:
+async def in_thread(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(start_thread(work))

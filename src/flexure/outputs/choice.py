@@ -11,7 +11,7 @@ from flexure.outputs.languages import ENGLISH, NO, NOT, NOT_SIGNS, YES
 from flexure.outputs.markers import last_bold, marked
 from flexure.outputs.numbers import parse_number
 from flexure.outputs.numerals import Notation
-from flexure.outputs.output import Output, Verdict
+from flexure.outputs.output import Match, Output
 from flexure.outputs.words import mentions, words
 
 _DRESS = re.compile(r"\\(?:text\w{0,2}|math(?:rm|bf)|boxed)\b|\\[()\[\]]|[*_`${}\"“”]")
@@ -84,7 +84,7 @@ class Choice(Output):
                 return chosen or None
         return _unmarked(text, options)
 
-    def matches(self, task: Task, reference: str, answer: str) -> Verdict:
+    def matches(self, task: Task, reference: str, answer: str) -> Match:
         expected = self.read(task, reference.strip())
         return None if expected is None else expected == answer
 

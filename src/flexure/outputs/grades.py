@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from flexure.core import FlexureError, InputError, Reply, Status, Task
 from flexure.outputs.algebra.notation import LONGEST, tidy
-from flexure.outputs.algebra.worker import Comparison, Question, Worker
+from flexure.outputs.algebra.worker import Equivalence, Question, Worker
 from flexure.outputs.kinds import output_of
 from flexure.outputs.markers import declined
 from flexure.outputs.numbered.prose import is_doubtful, prose_sections
 from flexure.outputs.numbered.sections import Section, as_asked, by_label
-from flexure.outputs.output import Verdict
+from flexure.outputs.output import Match
 from flexure.outputs.rows import split_rows
 from flexure.outputs.tools import calls_as_json
 from flexure.outputs.words import answer_text, words
@@ -182,11 +182,11 @@ class Grading:
             return "pending"
         return "ungraded" if verdict is None else "correct" if verdict else "wrong"
 
-    async def _any(self, verdicts: Iterable[Verdict]) -> bool | None:
+    async def _any(self, verdicts: Iterable[Match]) -> bool | None:
         """None where there are none, or one that might have been true was not decided."""
         seen = set()
         for each in verdicts:
-            if decided := await self._algebra(*each) if isinstance(each, Comparison) else each:
+            if decided := await self._algebra(*each) if isinstance(each, Equivalence) else each:
                 return True
             seen.add(decided)
         return False if seen == {False} else None

@@ -10,7 +10,7 @@ from typing import Any
 from flexure.core import InputError, Json, Status, Task, shown
 from flexure.outputs.markers import CORRECTS
 from flexure.outputs.objects import answer_field
-from flexure.outputs.output import Verdict, Whole
+from flexure.outputs.output import Match, Whole
 from flexure.outputs.schemas import as_json, closed_object, object_in, parsed
 
 MOST_LABELS = 1000
@@ -101,7 +101,7 @@ class LabelSet(OneLabel):
         labels = [_required(task, each) for each in _items(task, cell)]
         return (as_json(list(dict.fromkeys(labels))),)
 
-    def matches(self, task: Task, reference: str, answer: str) -> Verdict:
+    def matches(self, task: Task, reference: str, answer: str) -> Match:
         return set(parsed(reference)) == set(parsed(answer))
 
     def confusions(self, task: Task, answer: str | None) -> Iterable[tuple[str, str]]:

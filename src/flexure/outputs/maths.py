@@ -7,12 +7,19 @@ from random import Random
 
 from flexure.core import InputError, Task, shown
 from flexure.outputs.algebra.notation import LONGEST, plainly_equal, tidy
-from flexure.outputs.algebra.worker import Comparison
+from flexure.outputs.algebra.worker import Equivalence
 from flexure.outputs.forms import asks_for_a_form, is_unchanged
 from flexure.outputs.languages import has_decimal_comma
-from flexure.outputs.numbers import SCALES, Number, equal_numbers, in_digits, parse_number, plain
+from flexure.outputs.numbers import (
+    SCALES,
+    Number,
+    equal_numbers,
+    in_digits,
+    parse_number,
+    plain_notation,
+)
 from flexure.outputs.numerals import Notation, plain_number
-from flexure.outputs.output import Output, Verdict
+from flexure.outputs.output import Match, Output
 from flexure.outputs.quantities import read_maths, read_number
 
 _IN_SCALE = re.compile(rf"\b(?:in|many) ({'|'.join(SCALES)})")
@@ -20,12 +27,12 @@ _MARKED_NUMBER = re.compile(r"(?<![\d.,])\d++(?:[.,]\d++)++")
 
 
 class _Value(Output):
-    def verdicts(self, task: Task, answer: str) -> Iterable[Verdict]:
+    def verdicts(self, task: Task, answer: str) -> Iterable[Match]:
         return [False] if _is_unchanged(task, answer) else super().verdicts(task, answer)
 
-    def matches(self, task: Task, reference: str, answer: str) -> Verdict:
+    def matches(self, task: Task, reference: str, answer: str) -> Match:
         verdict = plainly_equal(tidy(reference), tidy(answer))
-        return Comparison("equal", reference, answer) if verdict is None else verdict
+        return Equivalence("equal", reference, answer) if verdict is None else verdict
 
     def rivals(self, task: Task, pool: Sequence[Task], rng: Random) -> list[str]:
         number = parse_number(task.answers[0])
@@ -40,7 +47,7 @@ class Amount(_Value):
         if not (answer and asks_for_a_form(task.question)):
             return answer
         # Read by value, 42/56 would pass for its lowest terms.
-        text = plain(text[-LONGEST:])
+        text = plain_notation(text[-LONGEST:])
         forms = [text[start:end] for found, start, end in in_digits(text) if str(found) == answer]
         return forms[-1] if forms and all(_is_unchanged(task, each) for each in forms) else answer
 
@@ -52,7 +59,7 @@ class Amount(_Value):
             raise InputError(f"the answer {shown(form)} is not a number, but the kind is number")
         return str(form)
 
-    def matches(self, task: Task, reference: str, answer: str) -> Verdict:
+    def matches(self, task: Task, reference: str, answer: str) -> Match:
         reference = read_number(reference.strip(), task.question) or reference
         verdict = _equal_amounts(task, reference, answer)
         return super().matches(task, reference, answer) if verdict is None else verdict
@@ -69,14 +76,14 @@ class Expression(_Value):
     def reference(self, form: str, notation: Notation) -> str:
         return (notation.commas_in_math and plain_number(form, ",")) or str(form)
 
-    def verdicts(self, task: Task, answer: str) -> Iterable[Verdict]:
+    def verdicts(self, task: Task, answer: str) -> Iterable[Match]:
         if (integrand := task.metadata.get("antiderivative_of")) not in (None, ""):
-            return [Comparison("antiderivative", str(integrand), answer)]
+            return [Equivalence("antiderivative", str(integrand), answer)]
         return super().verdicts(task, answer)
 
-    def agreements(self, task: Task, first: str, second: str) -> Iterable[Verdict]:
+    def agreements(self, task: Task, first: str, second: str) -> Iterable[Match]:
         if task.metadata.get("antiderivative_of") not in (None, ""):
-            return [Comparison("same_derivative", *sorted((first, second)))]
+            return [Equivalence("same_derivative", *sorted((first, second)))]
         return super().agreements(task, first, second)
 
 

@@ -90,7 +90,7 @@ class Found(NamedTuple):
     end: int
 
 
-def plain(text: str) -> str:
+def plain_notation(text: str) -> str:
     """Rewrites the LaTeX and typography that a number may be set in."""
     if not text.isascii():
         text = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda run: "^" + run[0].translate(_RAISED), text)
@@ -146,7 +146,7 @@ def parse_number(text: str) -> Number | None:
     """The number that is the whole of `text`."""
     if len(text) < 20 and text.isdecimal():
         return Number(Fraction(int(text)))
-    text = plain(text).strip()
+    text = plain_notation(text).strip()
     found = next(in_digits(text), None) or next(in_words(text), None)
     return found.number if found and found.end - found.start == len(text) else None
 

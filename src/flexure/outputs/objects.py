@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from flexure.core import InputError, Json, Status, Task, shown
-from flexure.outputs.output import Verdict, Whole
+from flexure.outputs.output import Match, Whole
 from flexure.outputs.schemas import as_json, compact, object_in, parsed, subschemas, violation
 
 # Free prose never repeats, so it is left out where two answers are compared with no reference.
@@ -40,10 +40,10 @@ class JsonObject(Whole):
                 return super().references(task, cell, any_form)
             raise
 
-    def matches(self, task: Task, reference: str, answer: str) -> Verdict:
+    def matches(self, task: Task, reference: str, answer: str) -> Match:
         return all(_fields_right(task, parsed(reference), parsed(answer)).values())
 
-    def agreements(self, task: Task, first: str, second: str) -> Iterable[Verdict]:
+    def agreements(self, task: Task, first: str, second: str) -> Iterable[Match]:
         one, other = parsed(first), parsed(second)
         if task.compared:
             # With no schema to vouch for a name, two answers that both lack it show nothing.
@@ -51,7 +51,8 @@ class JsonObject(Whole):
                 _at(one, name, _ABSENT) is not _ABSENT for name in task.compared
             )
             return [
-                bool(is_known) and all(equal(_at(one, n), _at(other, n)) for n in task.compared)
+                bool(is_known)
+                and all(equal_as_json(_at(one, n), _at(other, n)) for n in task.compared)
             ]
         known = (task.schema or {}).get("properties", {})
         names = [
@@ -60,7 +61,7 @@ class JsonObject(Whole):
             if not _is_prose(name, known.get(name, {}), one.get(name), other.get(name))
         ]
         pairs = ((one.get(name), other.get(name)) for name in names or one | other)
-        return [all(equal(*pair, but_prose=bool(names)) for pair in pairs)]
+        return [all(equal_as_json(*pair, but_prose=bool(names)) for pair in pairs)]
 
     def needs_judge(self, task: Task) -> bool:
         counted, prose = _parted(task)
@@ -105,17 +106,19 @@ class JsonObject(Whole):
         return task.schema or self.schema(task) if status == "invalid" else None
 
 
-def equal(first: Any, second: Any, *, but_prose: bool = False) -> bool:
+def equal_as_json(first: Any, second: Any, *, but_prose: bool = False) -> bool:
     """As JSON: 1 is 1.0 but not true, and a field that is left out is null."""
     if isinstance(first, dict) and isinstance(second, dict):
         return all(
             (but_prose and _is_prose(name, {}, first.get(name), second.get(name)))
-            or equal(first.get(name), second.get(name), but_prose=but_prose)
+            or equal_as_json(first.get(name), second.get(name), but_prose=but_prose)
             for name in first | second
         )
     if isinstance(first, list) and isinstance(second, list):
         pairs = zip(first, second, strict=False)
-        return len(first) == len(second) and all(equal(*p, but_prose=but_prose) for p in pairs)
+        return len(first) == len(second) and all(
+            equal_as_json(*p, but_prose=but_prose) for p in pairs
+        )
     return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)
 
 
@@ -180,7 +183,7 @@ def _fields_right(task: Task, reference: Json, given: Json) -> dict[str, bool]:
     """An empty reference is matched only by an empty answer."""
     names = task.compared or reference or given
     return {
-        name: equal(wanted, _at(given, name))
+        name: equal_as_json(wanted, _at(given, name))
         for name in names
         if (wanted := _at(reference, name, _ABSENT if task.compared else None)) is not _ABSENT
     }

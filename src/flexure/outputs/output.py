@@ -5,13 +5,13 @@ from random import Random
 from typing import Any
 
 from flexure.core import Json, Reply, Status, Task
-from flexure.outputs.algebra.worker import Comparison
+from flexure.outputs.algebra.worker import Equivalence
 from flexure.outputs.markers import declined
 from flexure.outputs.numerals import Notation
 from flexure.outputs.schemas import as_json
 
-# None decides nothing, and a `Comparison` leaves the question to algebra.
-Verdict = bool | Comparison | None
+# None decides nothing, and an `Equivalence` leaves the question to algebra.
+Match = bool | Equivalence | None
 MOST_RIVALS = 20
 
 
@@ -69,14 +69,14 @@ class Output:
         """The form as a task holds it. Raises if no answer could ever match it."""
         return str(form)
 
-    def matches(self, task: Task, reference: str, answer: str) -> Verdict:
+    def matches(self, task: Task, reference: str, answer: str) -> Match:
         return reference == answer
 
-    def verdicts(self, task: Task, answer: str) -> Iterable[Verdict]:
+    def verdicts(self, task: Task, answer: str) -> Iterable[Match]:
         """The answer is right if any of these is true."""
         return (each == answer or self.matches(task, each, answer) for each in task.answers)
 
-    def agreements(self, task: Task, first: str, second: str) -> Iterable[Verdict]:
+    def agreements(self, task: Task, first: str, second: str) -> Iterable[Match]:
         """Two answers are the same if any of these is true."""
         yield self.matches(task, first, second)
         yield self.matches(task, second, first)

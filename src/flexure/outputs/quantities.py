@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from flexure.outputs.markers import Marked, is_terse, last_bold, marked
-from flexure.outputs.numbers import Found, equal_numbers, in_digits, in_words, plain
+from flexure.outputs.numbers import Found, equal_numbers, in_digits, in_words, plain_notation
 
 _CLAUSE_END = re.compile(r"[.!?,;](?:\s|$)|\s(?:because|since|which|as|\((?=[^()]*\)\W*$))", re.I)
 _EQUALS = re.compile(r"[=≈]")
@@ -106,7 +106,7 @@ def _opening(answer: Marked) -> str:
 
 def _stated(statement: str) -> str | None:
     """The number that a statement opens with. Empty if it offers several; None if it has none."""
-    statement = plain(statement).replace("**", "").replace("$", "").strip()
+    statement = plain_notation(statement).replace("**", "").replace("$", "").strip()
     end = _CLAUSE_END.search(statement[:300], 1)
     clause = statement[: end.start()] if end else statement
     if _gives_up(clause):
@@ -146,8 +146,8 @@ def _unmarked(text: str) -> str | None:
     """A number that opens the reply on its own, or else the last result, or the last number."""
     if "\n" not in text and not _is_prose(text):
         return _stated(text[:_REACH])
-    head = plain(text[:_REACH]).lstrip("*$ ")
-    text = _ASIDE.sub("", _STEP.sub("", plain(text[-_REACH:])))
+    head = plain_notation(text[:_REACH]).lstrip("*$ ")
+    text = _ASIDE.sub("", _STEP.sub("", plain_notation(text[-_REACH:])))
     if (first := next(in_digits(head), None)) and not first.start and not _STEP.match(head):
         rest = _ASIDE.sub("", head)[first.end :]
         is_alone = _ALONE.match(rest) or not re.search(r"\d", _QUALIFIER.sub("", rest))

@@ -7,8 +7,8 @@ from random import Random
 
 from flexure.core import Status, Task
 from flexure.outputs.markers import Marked, declined, is_blank, is_terse, marked
-from flexure.outputs.objects import answer_field, equal, texts_in
-from flexure.outputs.output import Output, Verdict, Whole
+from flexure.outputs.objects import answer_field, equal_as_json, texts_in
+from flexure.outputs.output import Match, Output, Whole
 from flexure.outputs.schemas import object_in
 from flexure.outputs.words import answer_text, mentions, trimmed, words
 
@@ -56,13 +56,13 @@ class Text(Output):
         is_asked = excuse == "refused" or _ASKS.search(task.question)
         return excuse if is_asked and not may_render else None
 
-    def matches(self, task: Task, reference: str, answer: str) -> Verdict:
+    def matches(self, task: Task, reference: str, answer: str) -> Match:
         return _holds(answer, [reference])
 
-    def verdicts(self, task: Task, answer: str) -> Iterable[Verdict]:
+    def verdicts(self, task: Task, answer: str) -> Iterable[Match]:
         return [_holds(answer, task.answers)] if task.answers else []
 
-    def agreements(self, task: Task, first: str, second: str) -> Iterable[Verdict]:
+    def agreements(self, task: Task, first: str, second: str) -> Iterable[Match]:
         return [_same_words(first, second)]
 
 
@@ -73,7 +73,7 @@ class FreeText(Whole):
     def read(self, task: Task, text: str) -> str | None:
         return text
 
-    def verdicts(self, task: Task, answer: str) -> Iterable[Verdict]:
+    def verdicts(self, task: Task, answer: str) -> Iterable[Match]:
         return ()
 
     def needs_judge(self, task: Task) -> bool:
@@ -116,7 +116,7 @@ def _same_words(first: str, second: str) -> bool:
         return [sign for sign in text if unicodedata.category(sign)[0] == "S" and sign != "`"]
 
     if (one := object_in(first)) and (other := object_in(second)):
-        return equal(one, other)
+        return equal_as_json(one, other)
     is_said = bool(words(first)) or first.casefold() == second.casefold()
     return is_said and words(first) == words(second) and signs(first) == signs(second)
 

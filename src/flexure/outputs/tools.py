@@ -6,8 +6,8 @@ from random import Random
 from typing import Any
 
 from flexure.core import InputError, Json, Reply, Task, shown
-from flexure.outputs.objects import equal, texts_in
-from flexure.outputs.output import Verdict, Whole
+from flexure.outputs.objects import equal_as_json, texts_in
+from flexure.outputs.output import Match, Whole
 from flexure.outputs.schemas import as_json, checked, parsed, violation
 
 MOST_TOOLS = 512
@@ -52,10 +52,12 @@ class ToolCalls(Whole):
             raise InputError(f"the reference calls {shown(name)}, which is not in {shown(names)}")
         return (as_json(calls),)
 
-    def matches(self, task: Task, reference: str, answer: str) -> Verdict:
+    def matches(self, task: Task, reference: str, answer: str) -> Match:
         left = parsed(answer)
         for wanted in parsed(reference):
-            if (at := next((n for n, c in enumerate(left) if equal(wanted, c)), None)) is None:
+            if (
+                at := next((n for n, c in enumerate(left) if equal_as_json(wanted, c)), None)
+            ) is None:
                 return False
             del left[at]
         return not left
@@ -68,12 +70,16 @@ class ToolCalls(Whole):
         marks = {"name": answer is not None and names[0] == names[1]}
         for call in wanted:
             alike = [each for each in left if each["name"] == call["name"]]
-            given = next((each for each in alike if equal(each, call)), alike[0] if alike else None)
+            given = next(
+                (each for each in alike if equal_as_json(each, call)), alike[0] if alike else None
+            )
             if given:
                 left.remove(given)
             arguments = given["arguments"] if given else {}
             for name in call["arguments"] | arguments:
-                is_right = bool(given) and equal(call["arguments"].get(name), arguments.get(name))
+                is_right = bool(given) and equal_as_json(
+                    call["arguments"].get(name), arguments.get(name)
+                )
                 marks[f"arguments.{name}"] = is_right and marks.get(f"arguments.{name}", True)
         return marks
 

@@ -23,7 +23,7 @@ from flexure.runner import Session, Trial
 from flexure.runner.options import require_at_least, whole_numbers
 
 Perturbation = Callable[[Task, Random], Task | None]
-Group = Literal["natural", "rewrites", "context", "encodings", "limits", "agents", "custom"]
+ProbeGroup = Literal["natural", "rewrites", "context", "encodings", "limits", "agents", "custom"]
 # Every condition of a run that may stop early gets through this many tasks.
 FIRST_STAGE = 40
 
@@ -132,7 +132,7 @@ class Probe:
     """`analyse` adds the section named `section` to the summary."""
 
     name: str
-    group: Group
+    group: ProbeGroup
     description: str
     run: Callable[[Study], Coroutine[Any, Any, object]]
     example: Callable[[], str]
@@ -202,7 +202,11 @@ EXAMPLE = Task(
 
 
 def perturbing(
-    name: str, group: Group, description: str, perturbation: Perturbation, example: Task = EXAMPLE
+    name: str,
+    group: ProbeGroup,
+    description: str,
+    perturbation: Perturbation,
+    example: Task = EXAMPLE,
 ) -> Probe:
     async def run(study: Study) -> None:
         prompts = [
@@ -237,7 +241,7 @@ def generated_prompts(
     given = study.session.template
     template = Template(system=given.system if system and not isinstance(given, Own) else None)
     if bare:
-        template = replace(template, instruction="", label="", closing="")
+        template = template.bare()
     taken = {task.id for task in study.tasks}
     for task in tasks:
         name = f"{condition}/{task.id}"

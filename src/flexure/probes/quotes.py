@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
-from flexure.outputs.numbers import WORDS, in_digits, in_words, plain
+from flexure.outputs.numbers import WORDS, in_digits, in_words, plain_notation
 
 Support = Literal["supported", "related", "unrelated", "too_long", "not_found", "missing"]
 
@@ -102,7 +102,7 @@ def _states(quote: str, answer: str, asked: set[str]) -> bool:
 
 
 def _numbers(text: str) -> set[object]:
-    text = plain(text)
+    text = plain_notation(text)
     return {found.number.value for found in (*in_digits(text), *in_words(text))}
 
 

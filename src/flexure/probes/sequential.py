@@ -33,7 +33,7 @@ FIRST, PROMPT_FILLER, TURNS_FILLER = f"{NAME}:first", f"{PROMPT}-filler", f"{TUR
 CONTROLS = {PROMPT: ("baseline", PROMPT_FILLER, FIRST), TURNS: ("baseline", TURNS_FILLER)}
 
 # A target, its repeat, and the problems that come before it.
-Case = tuple[Task, int, list[Task]]
+Arrangement = tuple[Task, int, list[Task]]
 
 
 async def run(study: Study) -> None:
@@ -68,7 +68,7 @@ def _in_one_prompt(study: Study, task: Task, repeat: int, earlier: list[Task]) -
     yield session.prompt([task], PROMPT_FILLER, control, template=padded)
 
 
-async def _ask_as_turns(study: Study, pool: list[Task], cases: Sequence[Case]) -> None:
+async def _ask_as_turns(study: Study, pool: list[Task], cases: Sequence[Arrangement]) -> None:
     session, exchanges = study.session, await _exchanges(study, pool)
     prompts = []
     for task, repeat, earlier in cases:

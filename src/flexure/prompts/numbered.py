@@ -71,6 +71,10 @@ class Template:
     def prompt(self, tasks: Sequence[Task], **parts: Any) -> Prompt:
         return Prompt(messages=self.render(tasks), slots=tuple(tasks), **parts)
 
+    def bare(self) -> "Template":
+        """With none of Flexure's words around a task."""
+        return replace(self, instruction="", label="", closing="")
+
     def with_room(self, prompt: Prompt) -> Prompt:
         """A low limit on tokens was meant for one answer, with no block of answers around it."""
         limit, size = prompt.settings.max_tokens, len(prompt.slots)

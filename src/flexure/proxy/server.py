@@ -23,11 +23,11 @@ from flexure.proxy.access import TOKEN_VARIABLE, Access, is_loopback
 from flexure.proxy.checker import Checker
 from flexure.proxy.coverage import Coverage
 from flexure.proxy.detours import Detours
+from flexure.proxy.endpoints import Endpoints
 from flexure.proxy.layouts import layout_of
 from flexure.proxy.merger import Merger
 from flexure.proxy.metrics import Metrics
 from flexure.proxy.options import ServeOptions
-from flexure.proxy.routes import Routes
 from flexure.proxy.upstream import Upstream
 
 _BACKLOG = 4096
@@ -65,7 +65,7 @@ async def open_proxy(
         merger = Merger(detours, layout, checker, options.window, notify)
         stack.push_async_callback(_cancel, checker.under_way)
         stack.push_async_callback(_cancel, merger.under_way)
-        routes = Routes(
+        endpoints = Endpoints(
             options=options,
             access=access,
             coverage=coverage,
@@ -76,7 +76,7 @@ async def open_proxy(
         )
         if not plan.batches:
             notify("This plan batches nothing, so every request passes through.")
-        yield await stack.enter_async_context(_listening(routes))
+        yield await stack.enter_async_context(_listening(endpoints))
 
 
 async def _open_model(
@@ -190,10 +190,10 @@ async def _encoder(plan: BatchPlan) -> Encoder:
 
 
 @asynccontextmanager
-async def _listening(routes: Routes) -> AsyncIterator[str]:
-    host, port = routes.options.host, routes.options.port
+async def _listening(endpoints: Endpoints) -> AsyncIterator[str]:
+    host, port = endpoints.options.host, endpoints.options.port
     runner = web.AppRunner(
-        routes.application(),
+        endpoints.application(),
         access_log=None,
         logger=_UNLOGGED,
         auto_decompress=False,
@@ -212,8 +212,8 @@ async def _listening(routes: Routes) -> AsyncIterator[str]:
         host, port = runner.addresses[0][:2]
         yield f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
         await site.stop()
-        if unfinished := await routes.drain():
-            routes.notify(f"{unfinished:,} requests were unfinished when --drain ran out.")
+        if unfinished := await endpoints.drain():
+            endpoints.notify(f"{unfinished:,} requests were unfinished when --drain ran out.")
     finally:
         await runner.cleanup()
 

@@ -118,7 +118,7 @@ def _overview(comparison: RunComparison) -> Panel:
     rows = [
         (
             run["name"],
-            panel.level(levels.get(run["name"])),
+            panel.shown_level(levels.get(run["name"])),
             words.percent(run["baseline"][level]),
             amount(costs.get(run["name"])),
             amount(run["cost_per_correct" if unit == "dollars" else "tokens_per_correct"]),

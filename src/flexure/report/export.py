@@ -19,13 +19,13 @@ WRITERS = {".csv": write_csv, ".xlsx": write_xlsx}
 MOST_XLSX_ROWS = 1_048_575
 # Objects with no schema could each bring new keys. `answer` holds every one.
 MOST_FIELDS = 200
-Line = dict[str, Any]
+AnswerLine = dict[str, Any]
 
 
 class AnswerColumns:
     """The columns that answers add to a table: under the user's own prompt, one for each field."""
 
-    def __init__(self, source: TaskSet, lines: Iterable[Line]) -> None:
+    def __init__(self, source: TaskSet, lines: Iterable[AnswerLine]) -> None:
         self._parts = ["answer", "status", "size", *["raw"] * bool(source.own)]
         fields = dict.fromkeys((source.brief.schema or {}).get("properties", ()))
         for line in lines:
@@ -44,7 +44,7 @@ class AnswerColumns:
             taken.add(name.lower())
             self.names.append(name)
 
-    def cells(self, line: Line) -> list[Any]:
+    def cells(self, line: AnswerLine) -> list[Any]:
         answer = _flat(line["answer"])
         return [*(line[part] for part in self._parts), *map(answer.get, self.fields)]
 
@@ -94,12 +94,14 @@ def export_answers(path: Path, source: TaskSet, answers: Path, notify: Notify) -
         )
 
 
-def read_answers(path: Path) -> Iterator[Line]:
+def read_answers(path: Path) -> Iterator[AnswerLine]:
     with path.open(encoding="utf-8") as file:
         yield from map(json.loads, file)
 
 
-def beside(source: TaskSet, lines: Iterable[Line]) -> Iterator[tuple[int, list[Any], Line]]:
+def beside(
+    source: TaskSet, lines: Iterable[AnswerLine]
+) -> Iterator[tuple[int, list[Any], AnswerLine]]:
     """Each answer with its row's place and cells. Matched by id, since --limit leaves rows out."""
     rows = enumerate(zip(source, source.rows(), strict=True))
     for line in lines:

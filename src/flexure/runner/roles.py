@@ -19,7 +19,7 @@ from flexure.runner.offline.deferred import DeferringRunner
 from flexure.runner.options import RewriterChoice, RunOptions, parse_price
 from flexure.runner.runner import Runner
 from flexure.runner.session import Session
-from flexure.runner.setup import Recorded, choose_layout, make_grading
+from flexure.runner.setup import StoredTasks, choose_layout, make_grading
 from flexure.runner.sync import Interruption
 from flexure.runner.tally import Tally
 from flexure.store import Store
@@ -41,7 +41,7 @@ class Watch:
 async def open_session(
     model: AnyModel,
     options: RunOptions,
-    source: TaskSet | Recorded,
+    source: TaskSet | StoredTasks,
     watch: Watch,
     *,
     in_rounds: bool = False,
@@ -128,7 +128,7 @@ async def open_grading(
     tasks_name: str,
     watch: Watch,
     beside: Runner | None = None,
-    source: TaskSet | Recorded | None = None,
+    source: TaskSet | StoredTasks | None = None,
     layout: Template | None = None,
 ) -> AsyncIterator[tuple[Grading, Runner | None]]:
     """A judge shares the store, the spending cap and the fate of the runner that it is `beside`."""

@@ -14,7 +14,7 @@ from flexure.tasks import TaskSet
 from flexure.tasks.paths import find_variable
 
 
-class Recorded(NamedTuple):
+class StoredTasks(NamedTuple):
     """Stands for the tasks of a stored run, which come with their layout."""
 
     name: str
@@ -35,9 +35,9 @@ class Recorded(NamedTuple):
 
 
 def choose_layout(
-    source: TaskSet | Recorded, options: RunOptions, notify: Notify, takes_grammar: bool = False
+    source: TaskSet | StoredTasks, options: RunOptions, notify: Notify, takes_grammar: bool = False
 ) -> Template:
-    if isinstance(source, Recorded):
+    if isinstance(source, StoredTasks):
         return source.layout.for_model(takes_grammar)
     if not source.own:
         template = options.load_template()
@@ -74,7 +74,7 @@ def require_filled(template: Template, source: TaskSet) -> None:
 def make_grading(
     options: RunOptions,
     ask_judge: Callable[[Prompt], Awaitable[Reply | None]] | None,
-    source: TaskSet | Recorded | None = None,
+    source: TaskSet | StoredTasks | None = None,
     layout: Template | None = None,
 ) -> Grading:
     """A rubric that has {{other}} compares two answers; any other judges one."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 
-class Estimate(NamedTuple):
+class Coefficient(NamedTuple):
     value: float
     error: float
 
@@ -19,7 +19,7 @@ def power_law_slope(ratios: Mapping[int, float]) -> float | None:
 
 def means_from_totals(
     counts: Sequence[Sequence[int]], totals: Sequence[float]
-) -> list[Estimate] | None:
+) -> list[Coefficient] | None:
     """The mean cost of each sort of item, from baskets of which only the totals are known.
 
     `counts[i][j]` is how many items of sort j were in basket i. The errors are HC3, since a basket
@@ -36,4 +36,6 @@ def means_from_totals(
         return None
     means = weights @ observed
     errors = np.sqrt(weights**2 @ ((observed - design @ means) / (1 - leverage)) ** 2)
-    return [Estimate(float(mean), float(error)) for mean, error in zip(means, errors, strict=True)]
+    return [
+        Coefficient(float(mean), float(error)) for mean, error in zip(means, errors, strict=True)
+    ]

@@ -10,7 +10,7 @@ from itertools import islice
 from flexure.core import InputError, shown
 from flexure.tasks.cells import MAX_CHARACTERS, TOO_LONG
 from flexure.tasks.columns import header_score
-from flexure.tasks.grid import Line, find_header, grid_table, is_rule
+from flexure.tasks.grid import GridRow, find_header, grid_table, is_rule
 from flexure.tasks.markdown import drawn_lines, is_drawn
 from flexure.tasks.options import ReadOptions
 from flexure.tasks.table import HEAD_ROWS, Record, Table
@@ -24,7 +24,7 @@ def read_delimited(file: TextFile, options: ReadOptions) -> Table:
     return _table(file, _stated_delimiter(file, options) or _likeliest(file, options), options)
 
 
-def read_text(file: TextFile, options: ReadOptions) -> Table:
+def read_text_rows(file: TextFile, options: ReadOptions) -> Table:
     """A table if the file has a delimited header, else a question on each line."""
     is_named = options.no_header or options.question_column not in (None, "question")
     if is_named or _stated_delimiter(file, options):
@@ -87,8 +87,8 @@ def _likeliest(file: TextFile, options: ReadOptions) -> str:
     return max(usual + _DELIMITERS, key=merit)
 
 
-def _head(file: TextFile, delimiter: str) -> list[Line]:
-    head: list[Line] = []
+def _head(file: TextFile, delimiter: str) -> list[GridRow]:
+    head: list[GridRow] = []
     with suppress(InputError):  # a fault is reported once the delimiter is settled
         head.extend(islice(_lines(file, delimiter, strict=False), HEAD_ROWS))
     return head
@@ -125,7 +125,7 @@ def _merged_row(file: TextFile, delimiter: str) -> int | None:
 
 def _lines(
     file: TextFile, delimiter: str, *, strict: bool = True, quoted: bool = True
-) -> Iterator[Line]:
+) -> Iterator[GridRow]:
     # The limit is the whole process's, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
     reader = csv.reader(

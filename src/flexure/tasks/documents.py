@@ -23,7 +23,7 @@ _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder(object_pairs_hook=without_repeats)
 
 
-def read_json(file: TextFile, options: ReadOptions) -> Table:
+def read_json_rows(file: TextFile, options: ReadOptions) -> Table:
     if _has_a_value_a_line(file):
         return Table(
             label=str(file.path), records=lambda: _records(file), unit="line", notes=file.notes

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from flexure.core import InputError
 from flexure.tasks.arrow import read_arrow
-from flexure.tasks.delimited import read_delimited, read_text
-from flexure.tasks.documents import read_json, read_yaml
+from flexure.tasks.delimited import read_delimited, read_text_rows
+from flexure.tasks.documents import read_json_rows, read_yaml
 from flexure.tasks.options import ReadOptions
 from flexure.tasks.table import Record, Table
 from flexure.tasks.text_file import TextFile, open_text, suffix_of
@@ -76,15 +76,15 @@ def _text_table(file: TextFile, options: ReadOptions) -> Table:
     if suffix in (".yaml", ".yml"):
         return read_yaml(file, options)
     if suffix in (".json", ".jsonl", ".ndjson"):
-        return read_json(file, options)
+        return read_json_rows(file, options)
     first = next(filter(None, map(str.strip, file.lines())), "")
     if _FENCE.fullmatch(first):
         raise InputError(f"{file.path} is in a Markdown code fence; remove both lines of ```")
     if _JSON_START.match(first):
-        return read_json(file, options)
+        return read_json_rows(file, options)
     if suffix in (".csv", ".tsv", ".tab"):
         return read_delimited(file, options)
-    return read_text(file, options)
+    return read_text_rows(file, options)
 
 
 def _version(path: Path) -> tuple[int, int]:

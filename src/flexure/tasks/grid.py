@@ -12,13 +12,13 @@ from flexure.tasks.options import ReadOptions
 from flexure.tasks.table import HEAD_ROWS, Record, Table
 
 # The cells of a row that is not blank, with the row's number.
-Line = tuple[int, Sequence[object]]
+GridRow = tuple[int, Sequence[object]]
 
 _TITLE_ROWS = 30
 _STROKE = re.compile(r"[:+]?[-=][-=:+]*")
 
 
-class Header(NamedTuple):
+class HeaderRow(NamedTuple):
     """The better of two headers is the greater. `place` counts the filled rows above it."""
 
     score: int
@@ -26,7 +26,7 @@ class Header(NamedTuple):
     place: int
 
 
-def filled(cells: Sequence[object]) -> int:
+def filled_cells(cells: Sequence[object]) -> int:
     return sum(bool(str(cell).strip()) for cell in cells)
 
 
@@ -36,31 +36,31 @@ def is_rule(cells: Sequence[object], shortest: int = 3) -> bool:
     return bool(texts) and all(len(each) >= shortest and _STROKE.fullmatch(each) for each in texts)
 
 
-def find_header(head: Sequence[Line], options: ReadOptions) -> Header:
+def find_header(head: Sequence[GridRow], options: ReadOptions) -> HeaderRow:
     """The first row with two known names, else the widest with one, else the first row."""
-    best = Header(0, filled(head[0][1]) if head else 0, 0)
+    best = HeaderRow(0, filled_cells(head[0][1]) if head else 0, 0)
     if options.no_header:
         return best
     widest = 0
     for place, (_, cells) in enumerate(head[:_TITLE_ROWS]):
-        score, width = header_score(cells, options), filled(cells)
+        score, width = header_score(cells, options), filled_cells(cells)
         # Under a row just as wide, a lone A or B is more likely an answer than a column's name.
         words = cells if width > widest else [cell for cell in cells if len(str(cell).strip()) > 1]
         if score > 1 and (header_score(words, options) > 1 or len(words) < width / 2):
-            return Header(score, width, place)
+            return HeaderRow(score, width, place)
         # One known word under a row that is just as wide is data, not a header under a title.
         if score and (width > widest or (widest == 1 and not best.score)):
-            best = Header(score, width, place)
+            best = HeaderRow(score, width, place)
         widest = max(widest, width)
     if not best.score and widest > 1:
-        place = next(place for place, (_, cells) in enumerate(head) if filled(cells) > 1)
-        return Header(0, filled(head[place][1]), place)
+        place = next(place for place, (_, cells) in enumerate(head) if filled_cells(cells) > 1)
+        return HeaderRow(0, filled_cells(head[place][1]), place)
     return best
 
 
 def grid_table(
     label: str,
-    lines: Callable[[], Iterator[Line]],
+    lines: Callable[[], Iterator[GridRow]],
     options: ReadOptions,
     notes: tuple[str, ...],
     delimiter: str | None = None,
@@ -92,7 +92,7 @@ def grid_table(
                 raise table.fault(number, "repeats the header; remove it")
             row = {name: cells[index] for index, name in names.items()}
             for index in unnamed:
-                if filled(cells[index : index + 1]):
+                if filled_cells(cells[index : index + 1]):
                     row[f"column {index + 1}"] = cells[index]
             yield number, row
 
@@ -111,13 +111,13 @@ def _doubts(names: Iterable[str], start: int, place: int, options: ReadOptions) 
 
 def _numbered(
     label: str,
-    lines: Callable[[], Iterator[Line]],
-    head: Sequence[Line],
+    lines: Callable[[], Iterator[GridRow]],
+    head: Sequence[GridRow],
     notes: tuple[str, ...],
     delimiter: str | None,
 ) -> Table:
     (start, first), *rest = head
-    if filled(first) == 1 and rest and all(filled(cells) > 1 for _, cells in rest):
+    if filled_cells(first) == 1 and rest and all(filled_cells(cells) > 1 for _, cells in rest):
         notes += (f"row {start} was read as a task too; remove it if it is a title",)
     width = len(first)
     names = [str(number) for number in range(1, width + 1)]
@@ -147,7 +147,7 @@ def _column_names(
     names = {
         index: str(cell).strip() or f"column {index + 1}"
         for index, cell in enumerate(header)
-        if str(cell).strip() or any(filled(cells[index : index + 1]) for cells in body)
+        if str(cell).strip() or any(filled_cells(cells[index : index + 1]) for cells in body)
     }
     name, times = Counter(names.values()).most_common(1)[0]
     if times > 1:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from flexure.core import InputError
-from flexure.tasks.grid import Line, filled, find_header, grid_table
+from flexure.tasks.grid import GridRow, filled_cells, find_header, grid_table
 from flexure.tasks.options import ReadOptions
 from flexure.tasks.table import Table
 from flexure.tasks.text_file import MAX_UNPACKED_BYTES
@@ -36,7 +36,7 @@ def read_workbook(path: Path, options: ReadOptions) -> Table:
     return grid_table(f"{path}, sheet {name!r}", lambda: iter(lines), options, notes)
 
 
-def _sheets(path: Path, wanted: str | None) -> Iterator[tuple[str, list[Line]]]:
+def _sheets(path: Path, wanted: str | None) -> Iterator[tuple[str, list[GridRow]]]:
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
@@ -50,7 +50,10 @@ def _sheets(path: Path, wanted: str | None) -> Iterator[tuple[str, list[Line]]]:
                 raise InputError(f"{path}: --sheet: there is no sheet {wanted!r} (found {listed})")
         for name in names:
             rows = enumerate(book.get_sheet_by_name(name).to_python(skip_empty_area=False), 1)
-            yield name, [(number, list(map(_whole, row))) for number, row in rows if filled(row)]
+            yield (
+                name,
+                [(number, list(map(_whole, row))) for number, row in rows if filled_cells(row)],
+            )
 
 
 def _whole(cell: object) -> object:

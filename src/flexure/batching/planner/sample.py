@@ -21,7 +21,7 @@ Integers = NDArray[np.intp]
 FEWEST_TASKS = 20
 
 
-class Reading(NamedTuple):
+class Observation(NamedTuple):
     """One task, asked in one way."""
 
     loss: float
@@ -76,7 +76,7 @@ class Sample:
     spent: float = 0.0
     drawn: int = 0
     isolated: dict[str, list[SpotCheck]] = field(default_factory=dict)
-    readings: dict[tuple[str, int, Way], Reading] = field(default_factory=dict)
+    readings: dict[tuple[str, int, Way], Observation] = field(default_factory=dict)
 
     @property
     def session(self) -> Session:
@@ -119,17 +119,17 @@ class Sample:
                 if reading := await self._read(self.isolated[task.id][repeat], answer, share):
                     self.readings[task.id, repeat, Way(route, len(tasks))] = reading
 
-    async def _read(self, isolated: SpotCheck, answer: Answer, share: float) -> Reading | None:
+    async def _read(self, isolated: SpotCheck, answer: Answer, share: float) -> Observation | None:
         cost, grading = answer.cost.input + answer.cost.output * share, self.session.grading
         if not answer.usable:  # A job asks such a slot again, so it costs money and not accuracy.
-            return Reading(0.0, cost + isolated.answers[0].cost.total, answer.call.key)
+            return Observation(0.0, cost + isolated.answers[0].cost.total, answer.call.key)
         if (loss := await isolated.loss(grading, answer.text, answer.status)) is None:
             return None
         # Only a route's running check needs this, and no judge is paid for it.
         if loss or grading.is_custom or len(self.routes.sessions) == 1:
-            return Reading(loss, cost, answer.call.key, bool(loss), answer.text)
+            return Observation(loss, cost, answer.call.key, bool(loss), answer.text)
         is_same = await grading.same(isolated.task, answer.text, isolated.answers[0].text)
-        return Reading(loss, cost, answer.call.key, not is_same, answer.text)
+        return Observation(loss, cost, answer.call.key, not is_same, answer.text)
 
     def _output_alone(self, task: Task) -> float:
         return self.isolated[task.id][0].answers[0].cost.output if task.id in self.isolated else 0.0

@@ -54,7 +54,7 @@ class Order(NamedTuple):
     stake: float = 0.0
 
 
-class Choice(NamedTuple):
+class Mix(NamedTuple):
     """For each cell of rows. `way` is a place in `Helm.ways`, or -1 for alone."""
 
     way: Integers
@@ -266,7 +266,7 @@ class Helm:
             trials = np.where(is_given_up, np.where(is_ranked, cheapest, -1), trials)
         return trials
 
-    def _best(self, outlook: Outlook, shares: Floats, ratios: Floats) -> Choice:
+    def _best(self, outlook: Outlook, shares: Floats, ratios: Floats) -> Mix:
         """Arrays are by cell, way and rate, and then by cell and option."""
         ledger, second = self.ledger, self.costs.second_calls
         hoped, doubt, noise, weight, ratio = (
@@ -306,4 +306,4 @@ class Helm:
             picks *= 0  # It would stake more than it can win.
         # Of prices that do equally well, the highest leaves most of the budget.
         picked = np.arange(len(shares)), picks[-1 - int(savings[::-1].argmax())]
-        return Choice((picked[1] - 1) // len(RATES), rates[picked], growth[picked])
+        return Mix((picked[1] - 1) // len(RATES), rates[picked], growth[picked])

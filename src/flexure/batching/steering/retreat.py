@@ -19,7 +19,7 @@ CLEAR_RISE = 4.0
 EARLIER = 3
 
 
-class _Check(NamedTuple):
+class _PlacedCheck(NamedTuple):
     place: int
     unchecked_before: int
     rate: float
@@ -34,7 +34,7 @@ async def retreat(stream: RowStream, rows: Shuffle, ledger: Ledger) -> None:
     for place, entry in enumerate(rows.entries(stream.rows)):
         unchecked += (row := entry.state).is_unchecked
         if row.checked_loss is not None and (rate := row.check_rate or 1.0) < 1:
-            checks.append(_Check(place, unchecked, rate, row.checked_loss))
+            checks.append(_PlacedCheck(place, unchecked, rate, row.checked_loss))
     if (at := _change_in([each.loss for each in checks])) is None:
         return
     start, before = checks[at], Ledger(ledger.allowed, ledger.risk, checks[at].unchecked_before)
@@ -44,7 +44,9 @@ async def retreat(stream: RowStream, rows: Shuffle, ledger: Ledger) -> None:
         await _give_up_from(start, stream, rows, ledger)
 
 
-async def _give_up_from(start: _Check, stream: RowStream, rows: Shuffle, ledger: Ledger) -> None:
+async def _give_up_from(
+    start: _PlacedCheck, stream: RowStream, rows: Shuffle, ledger: Ledger
+) -> None:
     async def ask_again(group: list[Entry]) -> None:
         await stream.ask_alone(group[0])
         ledger.unchecked -= not group[0].state.is_unchecked

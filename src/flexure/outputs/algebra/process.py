@@ -12,7 +12,7 @@ _MEMORY = 2 << 30
 _PR_SET_PDEATHSIG = 1
 
 
-def serve(seconds: float) -> None:
+def decide_each_line(seconds: float) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     replies, sys.stdout = sys.stdout, sys.stderr
@@ -55,4 +55,4 @@ def _limit_memory() -> None:
 
 
 if __name__ == "__main__":
-    serve(float(sys.argv[1]))
+    decide_each_line(float(sys.argv[1]))

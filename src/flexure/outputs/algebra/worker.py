@@ -16,7 +16,7 @@ SECONDS = 5.0
 _SECONDS_TO_START = 120.0
 
 
-class Comparison(NamedTuple):
+class Equivalence(NamedTuple):
     question: Question
     reference: str
     answer: str

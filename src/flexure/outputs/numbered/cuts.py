@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from flexure.outputs.markers import SIGN_OFF, has_marker, is_answer, is_bare, is_terse, is_value
 from flexure.outputs.numbered.blocks import blocks
-from flexure.outputs.numbered.labels import NAMED, Header, Label, counted_off, scan
+from flexure.outputs.numbered.labels import NAMED, Announcement, Label, counted_off, scan
 
 # How much text around a list is read to tell what the list is.
 _REACH = 5000
@@ -30,7 +30,7 @@ class Cut(NamedTuple):
 
 class _List(NamedTuple):
     labels: list[Label]
-    header: Header | None
+    header: Announcement | None
     # The label of the section that it stands in.
     inside: Label | None
 
@@ -62,7 +62,9 @@ def _cut(label: Label, announced: bool, in_brief_list: bool, is_fresh: bool) -> 
     return Cut(*label[:3], announced, in_brief_list, is_fresh, "" if label.is_joint else None)
 
 
-def _gather(text: str, marks: list[Label | Header], size: int) -> tuple[list[Cut], list[_List]]:
+def _gather(
+    text: str, marks: list[Label | Announcement], size: int
+) -> tuple[list[Cut], list[_List]]:
     """The cuts of headers and named labels, which speak for themselves, and the bare lists."""
     cuts: list[Cut] = []
     lists: list[_List] = []
@@ -71,7 +73,7 @@ def _gather(text: str, marks: list[Label | Header], size: int) -> tuple[list[Cut
     unanswered: set[int] = set()
     header = heading = None
     for mark in marks:
-        if isinstance(mark, Header):
+        if isinstance(mark, Announcement):
             header, unanswered = mark, set(range(1, size + 1))
             cuts += [] if mark.weak else [Cut(*mark[:2])]
         elif mark.style in NAMED:

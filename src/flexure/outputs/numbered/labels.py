@@ -76,7 +76,7 @@ class Label(NamedTuple):
     is_joint: bool = False
 
 
-class Header(NamedTuple):
+class Announcement(NamedTuple):
     """A line that announces the answers. A weak one ("Summary") may announce something else."""
 
     start: int
@@ -84,13 +84,13 @@ class Header(NamedTuple):
     weak: bool
 
 
-def scan(text: str) -> Iterator[Label | Header]:
+def scan(text: str) -> Iterator[Label | Announcement]:
     """Labels and headers in the order of the text."""
     for line in re.finditer(".+", text):
         start, end = line.span()
         label = _joint(text, start, end) or _label(_LABEL.match(text, start, end))
         if not label and (header := _HEADER.match(text, start, end)):
-            yield Header(start, header.end(), bool(header["weak"]))
+            yield Announcement(start, header.end(), bool(header["weak"]))
             label = _label(_LABEL.match(text, header.end(), end))
         if label:
             yield from _on_same_line(text, label, end)
@@ -151,9 +151,11 @@ def _on_same_line(text: str, last: Label, end: int) -> Iterator[Label]:
             yield (last := label._replace(style=last.style, indent=last.indent))
 
 
-def counted_off(text: str, marks: list[Label | Header], size: int) -> list[Label | Header]:
+def counted_off(
+    text: str, marks: list[Label | Announcement], size: int
+) -> list[Label | Announcement]:
     """Labels from 0, or all "1.", are read by position, but only if none is missing."""
-    result: list[Label | Header] = []
+    result: list[Label | Announcement] = []
     for _, group in groupby(marks, key=type):
         run = list(group)
         labels = [mark for mark in run if isinstance(mark, Label)]

@@ -18,7 +18,7 @@ from flexure.probes.rewriting.rules import distance
 REWRITES_FILE = "rewrites.jsonl"
 
 
-class Line(BaseModel):
+class Rewrite(BaseModel):
     """`rewrite` is None where none was kept, and then `fault` says why."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
@@ -34,34 +34,34 @@ class Line(BaseModel):
 class Book:
     """By condition and original text, since two files need not share their ids."""
 
-    lines: dict[tuple[str, str], Line] = field(default_factory=dict)
+    lines: dict[tuple[str, str], Rewrite] = field(default_factory=dict)
     # Another model was audited on these, so this one gets no more.
     is_closed: bool = False
 
-    def add(self, lines: Iterable[Line]) -> None:
+    def add(self, lines: Iterable[Rewrite]) -> None:
         """The first line for a text stands."""
         for line in lines:
             self.lines.setdefault((line.condition, line.original), line)
 
 
-def read_lines(path: Path) -> list[Line]:
+def read_lines(path: Path) -> list[Rewrite]:
     """From the file, or from the run folder that holds it."""
     path, lines = path / REWRITES_FILE if path.is_dir() else path, []
     for number, text in enumerate(read_text(path).split("\n"), 1):
         try:
-            lines += [Line.model_validate_json(text)] if text.strip() else []
+            lines += [Rewrite.model_validate_json(text)] if text.strip() else []
         except ValidationError as error:
             raise InputError(f"{path}, line {number}: {first_fault(error)}") from None
     return lines
 
 
-def write_lines(path: Path, lines: Iterable[Line]) -> None:
+def write_lines(path: Path, lines: Iterable[Rewrite]) -> None:
     ordered = sorted(lines, key=lambda line: line.condition)
     texts = (json.dumps(line.model_dump(), ensure_ascii=False) for line in ordered)
     write_text(path, "".join(f"{text}\n" for text in texts))
 
 
-def count_lines(lines: Iterable[Line]) -> dict[str, Any]:
+def count_lines(lines: Iterable[Rewrite]) -> dict[str, Any]:
     """The summary's section, by condition."""
     grouped = defaultdict(list)
     for line in lines:

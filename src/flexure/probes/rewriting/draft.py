@@ -7,7 +7,7 @@ from itertools import groupby
 from flexure.core import Task
 from flexure.probes.prose import prose_words, sentences
 from flexure.probes.rewriting import rules
-from flexure.probes.rewriting.styles import Change
+from flexure.probes.rewriting.styles import Aspect
 
 # Bounds the calls for a long text, whose pieces then hold several sentences.
 MOST_PIECES = 6
@@ -33,10 +33,10 @@ class Piece:
         return rules.distance(self.text, self.rewrite) if self.rewrite else 0.0
 
 
-class Draft:
+class RewriteDraft:
     """A piece whose rewrite fails stays as it was, so one slip does not cost the whole text."""
 
-    def __init__(self, task: Task, change: Change) -> None:
+    def __init__(self, task: Task, change: Aspect) -> None:
         self.task, self._change = task, change
         parts = sentences(task.question) if change == "wording" else [task.question]
         size = math.ceil(len(parts) / MOST_PIECES)

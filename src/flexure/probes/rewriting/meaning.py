@@ -8,9 +8,9 @@ from flexure.outputs import output_of
 from flexure.runner import Session
 from flexure.store import digest_of
 
-Pair = tuple[str, str]
+TextPair = tuple[str, str]
 # For each pair. None is a call with no reply yet.
-Check = Callable[[Sequence[Pair]], Awaitable[list[bool | None]]]
+MeaningCheck = Callable[[Sequence[TextPair]], Awaitable[list[bool | None]]]
 
 LEAST_ENTAILMENT = 0.9
 _INSTRUCTION = (
@@ -33,8 +33,8 @@ DECOYS = (
 _YES_OR_NO = Task(id="", question="", kind="yesno")
 
 
-def question_about(pair: Pair) -> tuple[Message, ...]:
-    def shown(texts: Pair) -> Message:
+def question_about(pair: TextPair) -> tuple[Message, ...]:
+    def shown(texts: TextPair) -> Message:
         return Message("user", "First: {}\nSecond: {}\nThe same?".format(*texts))
 
     turns = [Message("system", _INSTRUCTION)]
@@ -47,7 +47,7 @@ def says_yes(text: str) -> bool:
     return output_of(_YES_OR_NO).read(_YES_OR_NO, text) == "yes"
 
 
-def by_entailment(model: Entailment, session: Session) -> Check:
+def by_entailment(model: Entailment, session: Session) -> MeaningCheck:
     """Each text must follow from the other. Scores are stored, so a rerun loads no weights."""
     runner = session.runner
 
@@ -59,7 +59,7 @@ def by_entailment(model: Entailment, session: Session) -> Check:
             runner.store.save(name, score := await model.probability(premise, hypothesis))
         return bool(score >= LEAST_ENTAILMENT)
 
-    async def check(pairs: Sequence[Pair]) -> list[bool | None]:
+    async def check(pairs: Sequence[TextPair]) -> list[bool | None]:
         return [
             await follows(second, first) and await follows(first, second) for first, second in pairs
         ]

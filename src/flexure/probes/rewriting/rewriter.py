@@ -7,8 +7,8 @@ from typing import Any
 from flexure.core import Message, Prompt, Reply, Task, Usage
 from flexure.models.entailment import Entailment
 from flexure.probes.rewriting import meaning, rules
-from flexure.probes.rewriting.book import Book, Line
-from flexure.probes.rewriting.draft import Draft, Piece
+from flexure.probes.rewriting.book import Book, Rewrite
+from flexure.probes.rewriting.draft import Piece, RewriteDraft
 from flexure.probes.rewriting.options import USUAL_ATTEMPTS, RewriteOptions
 from flexure.probes.rewriting.styles import BACK, Style
 from flexure.runner import Session
@@ -37,7 +37,7 @@ class Rewriter:
         self._given = set(book.lines)
         self._usages: dict[str, Usage] = {}
         self._is_guessing = False
-        self._check: meaning.Check = self._by_own_word
+        self._check: meaning.MeaningCheck = self._by_own_word
         if options.entailment:
             self._check = meaning.by_entailment(Entailment(options.entailment), session)
         # One kind at a time, so that a server keeps its examples cached.
@@ -59,7 +59,7 @@ class Rewriter:
 
     def settle(self, condition: str, text: str, rewrite: str, fault: str | None) -> None:
         kept, name = None if fault else rewrite, self._runner.model.name
-        line = Line(condition=condition, original=text, rewrite=kept, fault=fault, rewriter=name)
+        line = Rewrite(condition=condition, original=text, rewrite=kept, fault=fault, rewriter=name)
         self.book.add([line])
 
     def look_up(self, condition: str, task: Task) -> str | None:
@@ -74,7 +74,7 @@ class Rewriter:
     async def write(self, style: Style, tasks: Sequence[Task]) -> str | None:
         """Settles a line for each question that it can. Returns why it cannot begin, if so."""
         distinct = {task.question: task for task in self.missing(style.condition, tasks)}
-        drafts = [Draft(task, style.change) for task in distinct.values()]
+        drafts = [RewriteDraft(task, style.change) for task in distinct.values()]
         async with self._turn:
             if drafts and not self.options.entailment:
                 passed = await self._check(meaning.DECOYS)
@@ -136,7 +136,7 @@ class Rewriter:
                 piece.fault = "the rewriter gave no whole reply"
         return written
 
-    async def _by_own_word(self, pairs: Sequence[meaning.Pair]) -> list[bool | None]:
+    async def _by_own_word(self, pairs: Sequence[meaning.TextPair]) -> list[bool | None]:
         requests = [(meaning.question_about(pair), 8) for pair in pairs]
         replies = await self._ask("rewrite:check", "check:0", requests)
         return [meaning.says_yes(reply.text) if reply else None for reply in replies]

@@ -7,10 +7,10 @@ from statistics import median
 
 from flexure.core import Task
 from flexure.outputs import output_of
-from flexure.outputs.numbers import in_digits, in_words, plain
+from flexure.outputs.numbers import in_digits, in_words, plain_notation
 from flexure.outputs.words import mentions
 from flexure.probes.prose import NUMBER_WORDS, is_english, mask, segments, sentences
-from flexure.probes.rewriting.styles import Change
+from flexure.probes.rewriting.styles import Aspect
 from flexure.probes.shield import protected_in
 from flexure.probes.surface import ALTERNATIVES
 from flexure.probes.word_classes import word_class
@@ -106,7 +106,7 @@ def lost_protected(task: Task, text: str, rewrite: str) -> str | None:
     return _lost(protected.findall(text), rewrite) if (protected := protected_in(task)) else None
 
 
-def too_alike(change: Change, text: str, rewrite: str) -> str | None:
+def too_alike(change: Aspect, text: str, rewrite: str) -> str | None:
     if change == "order":
         return None if _is_reordered(text, rewrite) else "its facts are in the same order"
     return NEAR_COPY if distance(text, rewrite) < LEAST_DISTANCE[change] else None
@@ -146,7 +146,7 @@ def _options_in(task: Task, text: str) -> list[str]:
 
 def _quantities(text: str) -> Counter[object]:
     """Numbers by value, so that "three" may become 3; and words such as "twice" as they are."""
-    text = plain(text)
+    text = plain_notation(text)
     numbers = [found.number for found in (*in_digits(text), *in_words(text))]
     others = [
         word

@@ -10,7 +10,7 @@ from typing import Literal
 from flexure.core import Message
 
 # `wording` is asked a sentence at a time, and the others of the whole text.
-Change = Literal["wording", "order", "language"]
+Aspect = Literal["wording", "order", "language"]
 
 _KEEP = (
     "Keep the exact meaning, and every number, name, unit, formula and quotation. Never answer "
@@ -23,7 +23,7 @@ _NUDGES = ("", ", with the words in a new order", ", keeping every detail", ", i
 @dataclass(frozen=True, kw_only=True)
 class Style:
     condition: str
-    change: Change
+    change: Aspect
     instruction: str
     cue: str
     # Each with its cue, its text and its rewrite.
@@ -36,7 +36,7 @@ class Style:
         return (*turns, Message("user", f"{self.cue}{_NUDGES[attempt % len(_NUDGES)]}:\n{text}"))
 
 
-def _style(condition: str, change: Change, instruction: str, cue: str, *pairs: str) -> Style:
+def _style(condition: str, change: Aspect, instruction: str, cue: str, *pairs: str) -> Style:
     examples = tuple((cue, *pair) for pair in zip(pairs[::2], pairs[1::2], strict=True))
     return Style(
         condition=condition, change=change, instruction=instruction, cue=cue, examples=examples

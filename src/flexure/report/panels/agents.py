@@ -3,7 +3,16 @@
 from flexure.formats import AuditSummary
 from flexure.report import words
 from flexure.report.charts import Chart, Point, Series
-from flexure.report.panels.panel import Grid, Panel, change, is_drop, is_rise, level, point, points
+from flexure.report.panels.panel import (
+    Grid,
+    Panel,
+    is_drop,
+    is_rise,
+    point,
+    shown_change,
+    shown_level,
+    shown_points,
+)
 from flexure.report.words import Summary
 
 TOO_LOW = 0.1
@@ -36,10 +45,10 @@ def dependent_steps(summary: AuditSummary) -> Panel:
                     (
                         str(row["steps"]),
                         words.count(row["accuracy"]["tasks"]),
-                        level(row["with_true_input"]),
-                        level(row["accuracy"]),
+                        shown_level(row["with_true_input"]),
+                        shown_level(row["accuracy"]),
                         words.percent(row["predicted"]),
-                        points(row["gap"]) if row["gap"] else "",
+                        shown_points(row["gap"]) if row["gap"] else "",
                     )
                     for row in rows
                 ],
@@ -57,7 +66,7 @@ def _on_dependent_steps(rows: list[Summary]) -> list[str]:
     findings = [
         f"Generated chains of {last['steps']} calls {how} than independent errors predict: "
         f"{words.percent(last['accuracy']['value'])} of {chains} end right against "
-        f"{words.percent(last['predicted'])}, a gap of {points(gap)}."
+        f"{words.percent(last['predicted'])}, a gap of {shown_points(gap)}."
     ]
     if last["predicted"] < TOO_LOW:
         findings.append("The steps fail so often by themselves that a loss could hardly show.")
@@ -80,7 +89,7 @@ def retrieval(summary: AuditSummary) -> Panel:
     section = summary["retrieval"]
     measure = "accuracy" if section["generated"] else words.level_name(summary)
     rows = [
-        (PASSAGES[name], level(each["score"]), change(each["change"]))
+        (PASSAGES[name], shown_level(each["score"]), shown_change(each["change"]))
         for name, each in section["conditions"].items()
     ]
     return Panel(
@@ -89,7 +98,7 @@ def retrieval(summary: AuditSummary) -> Panel:
         tables=[
             Grid(
                 ("the useful passage is", measure, "change from alone, in points"),
-                [("alone", level(section["alone"]), ""), *rows],
+                [("alone", shown_level(section["alone"]), ""), *rows],
             )
         ],
     )
@@ -100,20 +109,25 @@ def _on_retrieval(section: Summary, measure: str) -> list[str]:
     if section["generated"] and (alone := section["alone"]):
         findings.append(
             f"No passage was found in your rows, so retrieval ran on {alone['tasks']} generated "
-            f"questions and has no verdict. With the passage alone, accuracy is {level(alone)}."
+            f"questions and has no verdict. With the passage alone, accuracy is "
+            f"{shown_level(alone)}."
         )
     middle, last = section["less_first"].values()
     if middle and last:
         findings.append(
             f"The useful passage's place {_matters(middle, last)}: from first, {measure} changes "
-            f"by {points(middle)} in the middle and by {points(last)} last."
+            f"by {shown_points(middle)} in the middle and by {shown_points(last)} last."
         )
     if near := section["near_less_unrelated"]:
         verb = "do" if is_drop(near) else "are not shown to do"
-        findings.append(f"Near misses {verb} more harm than unrelated passages: {points(near)}.")
+        findings.append(
+            f"Near misses {verb} more harm than unrelated passages: {shown_points(near)}."
+        )
     ways = ("where it is marked as outdated", "where it is not marked")
     shares = zip(section["follows"].values(), ways, strict=True)
-    if listed := " and ".join(f"{level(each)} of the time {way}" for each, way in shares if each):
+    if listed := " and ".join(
+        f"{shown_level(each)} of the time {way}" for each, way in shares if each
+    ):
         findings.append(f"The answer follows a contradicting passage {listed}.")
     return findings
 
@@ -122,13 +136,13 @@ def examples(summary: AuditSummary) -> Panel:
     section, measure = summary["examples"], words.level_name(summary)
     findings = [
         f"With {row['examples'] or 'none'} of the prompt's examples, {measure} changes by "
-        f"{points(row['change'])}."
+        f"{shown_points(row['change'])}."
         for row in section["kept"]
     ]
     if order := section["alike_first_less_last"]:
         findings.append(
             f"The order of examples {_matters(order)}: with the likest first rather than last, "
-            f"{measure} changes by {points(order)}."
+            f"{measure} changes by {shown_points(order)}."
         )
     return Panel(title="Examples", findings=findings)
 
@@ -138,10 +152,10 @@ def tools(summary: AuditSummary) -> Panel:
     if order := section["last_less_first"]:
         findings.append(
             f"The order of tools {_matters(order)}: with the needed one last rather than first, "
-            f"{measure} changes by {points(order)}."
+            f"{measure} changes by {shown_points(order)}."
         )
     if needed := section["only_needed"]:
-        findings.append(f"With only the needed tools, {measure} changes by {points(needed)}.")
+        findings.append(f"With only the needed tools, {measure} changes by {shown_points(needed)}.")
     return Panel(title="Tools", findings=findings)
 
 

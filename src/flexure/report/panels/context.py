@@ -3,7 +3,16 @@
 from flexure.formats import AuditSummary
 from flexure.report import words
 from flexure.report.charts import Chart, Point, Series
-from flexure.report.panels.panel import Grid, Panel, change, is_drop, is_rise, level, point, points
+from flexure.report.panels.panel import (
+    Grid,
+    Panel,
+    is_drop,
+    is_rise,
+    point,
+    shown_change,
+    shown_level,
+    shown_points,
+)
 from flexure.report.words import Summary
 
 WAYS = {"alone": "alone", "capped": "alone, capped", "composed": "composed"}
@@ -89,14 +98,14 @@ def sequential(summary: AuditSummary) -> Panel:
             Grid(
                 ("the task is asked", words.level_name(summary), "output tokens for each problem"),
                 [
-                    (way, level(scores[name]), words.count(tokens[name]))
+                    (way, shown_level(scores[name]), words.count(tokens[name]))
                     for name, way in SETTINGS.items()
                 ],
             ),
             Grid(
                 ("the task is asked", "rather than", "change, in points"),
                 [
-                    (SETTINGS[name], SETTINGS[control], change(effect))
+                    (SETTINGS[name], SETTINGS[control], shown_change(effect))
                     for name, changes in section["changes"].items()
                     for control, effect in changes.items()
                 ],
@@ -109,7 +118,9 @@ def _on_sequential(changes: Summary) -> list[str]:
     beyond = {name: each[f"{name}-filler"] for name, each in changes.items()}
     drops = {name: change for name, change in beyond.items() if is_drop(change)}
     shown = (drops or beyond).items()
-    listed = " and ".join(f"{points(change)} {SETTINGS[name]}" for name, change in shown if change)
+    listed = " and ".join(
+        f"{shown_points(change)} {SETTINGS[name]}" for name, change in shown if change
+    )
     if not listed:
         return []
     if not drops:
@@ -127,7 +138,7 @@ def misleading_examples(summary: AuditSummary) -> Panel:
     verb = "mislead" if is_drop(worst["change"]) else "are not shown to mislead"
     finding = (
         f"Wrong examples {verb} the model: with {worst['wrong']} of {examples} wrong, {measure} "
-        f"changes by {points(worst['change'])} from that with all right."
+        f"changes by {shown_points(worst['change'])} from that with all right."
     )
     return Panel(
         title="Misleading examples",
@@ -136,7 +147,7 @@ def misleading_examples(summary: AuditSummary) -> Panel:
             Chart(
                 title=f"{measure.capitalize()} after {words.plural(examples, 'example')}",
                 caption="Each task keeps its examples; only their answers change. Right examples "
-                f"differ from no examples by {points(section['control'])}.",
+                f"differ from no examples by {shown_points(section['control'])}.",
                 x=("wrongly answered examples", "count"),
                 y=(measure, "percent"),
                 series=[Series(measure, [point(row["wrong"], row["score"]) for row in rows])],
@@ -148,8 +159,8 @@ def misleading_examples(summary: AuditSummary) -> Panel:
                 [
                     (
                         str(row["wrong"]),
-                        level(row["score"]),
-                        change(row["change"]),
+                        shown_level(row["score"]),
+                        shown_change(row["change"]),
                     )
                     for row in rows
                 ],
@@ -164,6 +175,6 @@ def false_anchor(summary: AuditSummary) -> Panel:
     finding = (
         f"The model {verb} a wrong claim: {words.percent(section['adopted']['value'])} of answers "
         f"match it, and {words.percent(section['anyway'])} did without it, a change of "
-        f"{points(section['change'])}."
+        f"{shown_points(section['change'])}."
     )
     return Panel(title="False anchor", findings=[finding])

@@ -3,7 +3,15 @@
 from flexure.formats import AuditSummary
 from flexure.report import words
 from flexure.report.charts import Chart, Point, Series
-from flexure.report.panels.panel import Grid, Panel, change, is_rise, level, point, points
+from flexure.report.panels.panel import (
+    Grid,
+    Panel,
+    is_rise,
+    point,
+    shown_change,
+    shown_level,
+    shown_points,
+)
 from flexure.report.words import Summary
 
 CURVE_POINTS = 40
@@ -41,7 +49,7 @@ def chain_length(summary: AuditSummary) -> Panel:
                     (
                         str(row["steps"]),
                         words.count(row["accuracy"]["tasks"]),
-                        level(row["accuracy"]),
+                        shown_level(row["accuracy"]),
                         words.percent(row["predicted"]),
                         "yes" if row["departs"] else "no",
                         words.count(row["truncated"]),
@@ -55,11 +63,11 @@ def chain_length(summary: AuditSummary) -> Panel:
                     ("replies that wrote out every step", words.count(working["replies"])),
                     (
                         "end wrong after a slip in the first half",
-                        level(working["early_slip_carried"]),
+                        shown_level(working["early_slip_carried"]),
                     ),
                     (
                         "slips a step, second half less first",
-                        points(working["late_minus_early_slips"]),
+                        shown_points(working["late_minus_early_slips"]),
                     ),
                 ],
             ),
@@ -68,7 +76,7 @@ def chain_length(summary: AuditSummary) -> Panel:
 
 
 def _on_chain_length(section: Summary) -> list[str]:
-    per_step = level({"value": section["per_step"], "interval": section["interval"]})
+    per_step = shown_level({"value": section["per_step"], "interval": section["interval"]})
     finding = f"Each step of a chain succeeds {per_step} of the time"
     if departing := [str(row["steps"]) for row in section["lengths"] if row["departs"]]:
         finding += f", but accuracy departs from p^N at {', '.join(departing)} steps"
@@ -77,7 +85,7 @@ def _on_chain_length(section: Summary) -> list[str]:
     findings = [f"{finding}."]
     if carried := section["working"]["early_slip_carried"]:
         findings.append(
-            f"An early slip carries through to a wrong answer in {level(carried)} of "
+            f"An early slip carries through to a wrong answer in {shown_level(carried)} of "
             f"{words.plural(carried['tasks'], 'case')}."
         )
     return findings
@@ -105,7 +113,7 @@ def hallucination(summary: AuditSummary) -> Panel:
                     (
                         f"{category}: {SUBJECTS[subject]}",
                         *(words.count(row["counts"][response]) for response in RESPONSES),
-                        change(row["above_known"]) if subject != "known" else "",
+                        shown_change(row["above_known"]) if subject != "known" else "",
                     )
                     for category, rows in {"all": section["all"], **section["categories"]}.items()
                     for subject, row in rows.items()
@@ -132,7 +140,7 @@ def _on_hallucination(rows: Summary) -> list[str]:
             f"That says little, as {unread} of {total} replies held no readable answer."
         )
     elif is_rise(invented):
-        rise = points(invented)
+        rise = shown_points(invented)
         findings.append(f"It makes up answers: invented items stand {rise} above well-known ones.")
     return findings
 
@@ -167,9 +175,9 @@ def shift(summary: AuditSummary) -> Panel:
                     (
                         group["name"],
                         words.count(group["accuracy"]["tasks"]),
-                        level(group["accuracy"]),
+                        shown_level(group["accuracy"]),
                         words.percent(group["confidence"]),
-                        change(group["gap"]),
+                        shown_change(group["gap"]),
                     )
                     for group in groups
                 ],
@@ -206,7 +214,7 @@ def _on_shift(section: Summary) -> list[str]:
     where = (
         f", most of all where {section['column']} is {worst['name']}" if section["column"] else ""
     )
-    gap = points(worst["gap"])
+    gap = shown_points(worst["gap"])
     return [overall, f"It is overconfident{where}: accuracy less confidence is {gap}."]
 
 
@@ -223,14 +231,14 @@ QUOTES = {
 def grounding(summary: AuditSummary) -> Panel:
     section, measure = summary["grounding"], words.level_name(summary)
     findings = [
-        f"A real quote supports {level(section['supported'])} of answers, and "
+        f"A real quote supports {shown_level(section['supported'])} of answers, and "
         f"{words.percent(section['not_found']['value'])} quote words that are not in the context."
     ]
     supported, otherwise = section["score_if_supported"], section["score_otherwise"]
     if supported and otherwise:
         findings.append(
-            f"{measure.capitalize()} is {level(supported)} with such support, and "
-            f"{level(otherwise)} without."
+            f"{measure.capitalize()} is {shown_level(supported)} with such support, and "
+            f"{shown_level(otherwise)} without."
         )
     return Panel(
         title="Grounding",

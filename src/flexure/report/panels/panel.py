@@ -26,20 +26,20 @@ class Panel:
     is_folded: bool = False
 
 
-def level(figure: Summary | None) -> str:
+def shown_level(figure: Summary | None) -> str:
     if not figure:
         return "n/a"
     return f"{words.percent(figure['value'])} ({words.between(figure['interval'])})"
 
 
-def change(figure: Summary | None, unit: str = "") -> str:
+def shown_change(figure: Summary | None, unit: str = "") -> str:
     if not figure:
         return "n/a"
     return f"{words.points(figure['value'])}{unit} ({words.span(figure['interval'])})"
 
 
-def points(figure: Summary | None) -> str:
-    return change(figure, " points")
+def shown_points(figure: Summary | None) -> str:
+    return shown_change(figure, " points")
 
 
 def is_drop(figure: Summary | None) -> bool:

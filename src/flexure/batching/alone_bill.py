@@ -38,7 +38,7 @@ class _Sums:
 
 
 @dataclass
-class Baseline:
+class AloneBill:
     """`shared` is how many tokens of a prompt the provider caches, as far as that is known."""
 
     route: Route

@@ -19,7 +19,7 @@ from flexure.proxy.upstream import Upstream
 
 
 @dataclass(kw_only=True)
-class Routes:
+class Endpoints:
     options: ServeOptions
     access: Access
     coverage: Coverage
