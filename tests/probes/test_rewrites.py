@@ -317,6 +317,8 @@ def test_bad_flags_are_refused_before_any_call(options, message):
         ("Ann pays $4 for each pen.", "Pens cost Ann $4 apiece.", None),
         ("Ann pays $4 for each pen.", "Pens cost Ann $4.", "a rate"),
         ("Ann has 4 more pens.", "Ann has 4 fewer pens.", "a comparison"),
+        ("Ann gets it for 80% off.", "Ann gets it at 80% of the price.", "a comparison"),
+        ("Ann gets it for 80% off.", "Ann has an 80% discount on it.", None),
         ("Ann has 4 pens.", "She owns 4 pens.", "loses a name"),
         ("She has 4 pens.", "Today Ann owns 4 pens.", "adds a name"),
         ("She has 4 pens.", "Does she own 4 pens?", "a question"),

@@ -38,6 +38,7 @@ _RELATIONS = {
     "each": r"each|every\w*|per|apiece|(?:dai|hour|week|month|year)ly|annual\w*"
     r"|an? (?:second|minute|hour|day|night|week|month|year|piece)",
     "times": r"times",
+    "off": r"\d+(?: ?%| percent)? off|discount\w*|rebate\w*|reduc\w+",
 }
 
 
