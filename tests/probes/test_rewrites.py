@@ -36,6 +36,8 @@ def written(request):
     cue, _, text = request.partition("\n")
     if cue.startswith("First:"):
         return "No" if "lost" in text or any(each in text for _, each in DECOYS) else "Yes"
+    if cue == "Text:":
+        return "French" if "Colis" in text else "Spanish."
     if cue.startswith("Put the last fact first"):
         first, second, asked = text.split(". ")
         return ". ".join((second, first, asked))
@@ -129,6 +131,7 @@ def test_a_rewriter_that_passes_the_decoys_is_asked_for_no_rewrite():
     [
         ("tiene 2", "tiene 3", "it changes a number"),
         ("llegan", "lost", "it fails the check of meaning"),
+        ("Paquete", "Colis", "it is not in Spanish"),
         ("arrive", "never arrive", "it changes a negation"),
     ],
 )
@@ -319,6 +322,7 @@ def test_bad_flags_are_refused_before_any_call(options, message):
         ("Ann has 4 more pens.", "Ann has 4 fewer pens.", "a comparison"),
         ("Ann gets it for 80% off.", "Ann gets it at 80% of the price.", "a comparison"),
         ("Ann gets it for 80% off.", "Ann has an 80% discount on it.", None),
+        ("How much did he pay?", "What did he pay for the stamps?", "examples"),
         ("Ann has 4 pens.", "She owns 4 pens.", "loses a name"),
         ("She has 4 pens.", "Today Ann owns 4 pens.", "adds a name"),
         ("She has 4 pens.", "Does she own 4 pens?", "a question"),

@@ -6,11 +6,12 @@ from typing import Any
 
 from flexure.core import Message, Prompt, Reply, Task, Usage
 from flexure.models.entailment import Entailment
+from flexure.outputs.words import mentions
 from flexure.probes.rewriting import meaning, rules
 from flexure.probes.rewriting.book import Book, Rewrite
 from flexure.probes.rewriting.draft import Piece, RewriteDraft
 from flexure.probes.rewriting.options import USUAL_ATTEMPTS, RewriteOptions
-from flexure.probes.rewriting.styles import BACK, Style
+from flexure.probes.rewriting.styles import BACK, Style, which_language
 from flexure.runner import Session
 from flexure.runner.tally import Spend
 
@@ -94,14 +95,13 @@ class Rewriter:
 
     async def _attempt(self, style: Style, pieces: list[Piece], attempt: int) -> None:
         written = await self._rewritten(style, [(each, each.text) for each in pieces], attempt)
-        is_translation = style.change == "language"
-        rule = rules.lost_in_translation if is_translation else rules.lost_details
+        rule = rules.lost_in_translation if style.language else rules.lost_details
         for piece, text in written:
             if not piece.is_waiting:
                 piece.fault = rule(piece.task, piece.text, text) or _unchanged(style, piece, text)
         compared = written = [(piece, text) for piece, text in written if not piece.fault]
-        if is_translation:
-            compared = await self._rewritten(BACK, written, 0)
+        if style.language:
+            compared = await self._rewritten(BACK, await self._in(style.language, written), 0)
             for piece, back in compared:
                 if not piece.is_waiting:
                     piece.fault = rules.lost_details(piece.task, piece.text, back)
@@ -135,6 +135,17 @@ class Rewriter:
             else:
                 piece.fault = "the rewriter gave no whole reply"
         return written
+
+    async def _in(self, language: str, written: list[tuple[Piece, str]]) -> list[tuple[Piece, str]]:
+        """Those in that language, by the rewriter's word. A dry run takes all to be."""
+        requests = [(which_language(text, language), 12) for _, text in written]
+        replies = await self._ask("rewrite:language", "check:0", requests)
+        for (piece, _), reply in zip(written, replies, strict=True):
+            piece.is_waiting |= reply is None
+            if reply and not mentions(reply.text, language):
+                piece.fault = f"it is not in {language}"
+        is_dry = self._runner.dry_run
+        return [(p, text) for p, text in written if not p.fault and (is_dry or not p.is_waiting)]
 
     async def _by_own_word(self, pairs: Sequence[meaning.TextPair]) -> list[bool | None]:
         requests = [(meaning.question_about(pair), 8) for pair in pairs]

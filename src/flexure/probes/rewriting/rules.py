@@ -10,7 +10,7 @@ from flexure.outputs import output_of
 from flexure.outputs.numbers import in_digits, in_words, plain_notation
 from flexure.outputs.words import mentions
 from flexure.probes.prose import NUMBER_WORDS, is_english, mask, segments, sentences
-from flexure.probes.rewriting.styles import Aspect
+from flexure.probes.rewriting.styles import PROPS, Aspect
 from flexure.probes.shield import protected_in
 from flexure.probes.surface import ALTERNATIVES
 from flexure.probes.word_classes import word_class
@@ -85,6 +85,8 @@ def lost_details(task: Task, text: str, rewrite: str) -> str | None:
             return "it loses a name or a literal"
     if not {name.casefold() for name in _NAME.findall(mask(rewrite))} <= before:
         return "it adds a name"
+    if PROPS & after and not PROPS & before:
+        return "it copies from the rewriter's examples"
     if _options_in(task, text) != _options_in(task, rewrite):
         return "it adds or drops a label"
     for relation in _RELATIONS.values():

@@ -28,6 +28,8 @@ class Style:
     cue: str
     # Each with its cue, its text and its rewrite.
     examples: tuple[tuple[str, str, str], ...]
+    # Of a translation.
+    language: str | None = None
 
     def messages(self, text: str, attempt: int = 0) -> tuple[Message, ...]:
         turns = [Message("system", f"{self.instruction} {_KEEP}")]
@@ -43,6 +45,8 @@ def _style(condition: str, change: Aspect, instruction: str, cue: str, *pairs: s
     )
 
 
+# What the examples are about, which a small model lets into its rewrites.
+PROPS = frozenset("stamp stamps cow cows goat goats rolls loaf loaves".split())
 _STAMPS = "Mia buys 3 packs of stamps for $4 each and gives half of them to Leo."
 _LEFT = "How much money does he have left at the end of the week?"
 _COWS = "There are twice as many cows as goats on the farm."
@@ -107,16 +111,22 @@ _OF_GERMAN = "A loaf costs $2. How much do 5 loaves cost?"
 
 
 def translation(language: str) -> Style:
+    """With no examples, since a small model would keep to their language."""
     return Style(
         condition=f"translate:{language}",
         change="language",
-        instruction="Translate the text.",
-        cue=f"Translate into {language.title()}",
-        examples=(
-            ("Translate into French", _OF_FRENCH, _FRENCH),
-            ("Translate into German", _OF_GERMAN, _GERMAN),
-        ),
+        instruction=f"You translate English texts into {language.title()}.",
+        cue=f"Translate into {language.title()}, and do not answer it",
+        examples=(),
+        language=language.title(),
     )
+
+
+def which_language(text: str, wanted: str) -> tuple[Message, ...]:
+    """Among others, since a yes comes too easily."""
+    offered = ", ".join(sorted({wanted, "English", "French", "German", "Spanish"}))
+    asked = f"Which language is the text in: {offered} or another? Reply with its name only."
+    return Message("system", asked), Message("user", f"Text:\n{text}\nLanguage?")
 
 
 BACK = _style(
