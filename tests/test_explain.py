@@ -13,16 +13,20 @@ import flexure
 from benchmarks.verdicts import explained, planted_neighbour, planted_word
 from flexure.causes.edits import edited, edits_between
 from flexure.causes.shrink import shrink
-from flexure.core import Reply, Task
+from flexure.core import Reply, Task, ToolCall
 from flexure.prompts import Template
 from flexure.tasks import read_tasks
 from tests import released
+from tests.probes.scripted import Scripted, answers
+from tests.probes.test_agents import tool_rows
+from tests.probes.test_rewrites import writer
 from tests.simulator import Simulated, parcel_rows, serving, write_rows
 
 pytestmark = pytest.mark.usefixtures("workspace")
 
 TEXT = st.text("ab \n.", max_size=20)
 OWN = {"prompt": "From {{who}}: {{text}}", "labels": "billing,other", "quiet": True}
+DIV = '<div class="message">'
 TICKETS = [
     {"who": f"c{n}", "text": f"Please send the refund for order {n} soon.", "label": "billing"}
     for n in range(24)
@@ -80,6 +84,7 @@ def test_a_planted_cause_comes_first_on_a_noisy_model(plant, options):
         (Simulated(lambda s: "trick" not in s.text), {"probes": "templates"}, "inserted", "trick"),
         (Simulated(lambda s: s.size < 2), {"probes": "compose", "sizes": "3"}, "company", ""),
         (Simulated(lambda s: s.size < 4), {"probes": "compose", "sizes": "4"}, "company", ""),
+        (Simulated(lambda s: "<div" not in s.text), {"probes": "markup"}, "inserted", DIV),
         (needs("ANSWERS"), {"probes": "templates"}, "whole", ""),
     ],
 )
@@ -94,6 +99,41 @@ def test_a_flip_that_does_not_repeat_has_no_cause():
     run = flexure.audit(parcel_rows(12), model, probes="uppercase", quiet=True)
     found = flexure.explain(run, mended := Simulated(lambda seen: 1), quiet=True)
     assert (found.details.flips, found.causes, mended.calls) == (12, [], 12)
+
+
+@pytest.mark.parametrize("probe", ["reorder-facts", "translate"])
+def test_a_change_whose_part_is_another_task_is_kept_whole(probe):
+    def script(prompt, rng):
+        return None if prompt.slots and prompt.slots[0].question in str(rows) else answers(999)
+
+    rows, model = parcel_rows(6), Scripted(script)
+    found = explain(model, rows, probes=probe, rewriter=writer())
+    assert [(cause["kind"], len(cause["tasks"])) for cause in found.causes] == [("whole", 6)]
+    kept = {json.loads(line)["question"] for line in found.regressions.read_text().splitlines()}
+    assert kept == {p.slots[0].question for p in model.prompts if p.phase == "probe"}
+
+
+def test_the_tool_that_misleads_is_named():
+    def script(prompt, rng):
+        is_misled = any(each["name"] == "mk3" for each in prompt.tools)
+        call = ToolCall("mk3" if is_misled else prompt.slots[0].metadata["own"], "{}")
+        return Reply(text="", tool_calls=(call,))
+
+    rows = [
+        row | {"own": f"mk{n}", "answer": {"name": f"mk{n}", "arguments": {}}}
+        for n, row in enumerate(tool_rows(20))
+    ]
+    found = explain(Scripted(script), rows, probes="tools", kind="tool")
+    assert {(cause["kind"], cause["text"]) for cause in found.causes} == {("tool", "mk3")}
+    assert found.details.beyond_a_row == found.details.flips > 0
+    assert found.next_step[1].startswith("flexure audit")
+
+
+def test_an_example_shows_the_text_that_is_blamed():
+    rows = [{"question": f"{n} is {'odd' if n else 'Odd'}", "answer": "1"} for n in range(12)]
+    found = explain(lambda prompt: str(int("ODD" not in prompt)), rows, probes="uppercase")
+    assert (found.causes[0]["text"], found.causes[0]["example"]) == ("odd", "1 is ODD")
+    assert found.next_step[1].endswith("--probes uppercase")
 
 
 def test_every_probe_is_explained():

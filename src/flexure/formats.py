@@ -233,14 +233,14 @@ class JobSummary(Document):
 
 
 class Cause(Document):
-    """`text` is a span as it stood before the edit, an inserted one, or a neighbour's question.
+    """`text` is a span as it stood before the edit, an inserted one, a neighbour or a tool.
 
     It is empty where no small part of the condition is to blame. `becomes` holds what it was
     changed to, and `confusions` the commonest changes of answer.
     """
 
     condition: str
-    kind: Literal["replaced", "inserted", "removed", "neighbour", "company", "whole"]
+    kind: Literal["replaced", "inserted", "removed", "neighbour", "company", "tool", "whole"]
     text: str
     tasks: list[str]
     becomes: list[str]
@@ -252,6 +252,7 @@ class Explanation(Document):
     """Of the `flips` that were looked at, `repeated` came back and `undecided` lack a reply.
 
     `passed_over` counts those beyond --limit, and `audit` is a digest of the audit's scores.
+    `beyond_a_row` counts those that repeat, but that no task file can hold.
     """
 
     format: int
@@ -266,6 +267,7 @@ class Explanation(Document):
     calls: int
     causes: list[Cause]
     regressions: int
+    beyond_a_row: int = 0
     this_run: ThisRun
 
 

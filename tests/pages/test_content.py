@@ -14,6 +14,7 @@ from flexure.auditing import flips
 from flexure.report import words
 from flexure.report.advice import next_step
 from flexure.report.charts import fit_scale
+from tests.probes.scripted import Scripted
 from tests.simulator import Simulated, parcel_rows
 
 
@@ -69,6 +70,31 @@ def test_hardening_is_not_advised_where_nothing_can_be_graded(workspace):
     assert audit.fragile == ["uppercase"]
     advice, command = next_step(audit.details, audit.folder, is_explained=True)
     assert "run again" in advice and command.startswith("flexure audit")
+
+
+def test_a_probe_with_no_verdict_opens_the_page_with_its_finding(workspace):
+    audit = flexure.audit(parcel_rows(4), Scripted(), probes="dependent-steps", quiet=True)
+    opening = text_of(audit.folder / "report.html").partition("Next:")
+    assert "No verdict" in opening[0] and "Generated chains" in opening[0]
+    assert opening[2].startswith(" try the usual probes")
+
+
+def test_copies_of_a_row_are_no_difference_between_runs(workspace):
+    rows = [{"question": row["question"], "answer": row["answer"]} for row in parcel_rows(8) * 2]
+    models = [Simulated(lambda seen: 1, name=name) for name in "ab"]
+    found = flexure.audit(rows, models, probes="uppercase", quiet=True)
+    text = text_of(found.folder / "comparison.html")
+    assert "tasks differ" not in text and "Copies of a row count once" in text
+
+
+def test_a_failed_gate_first_lists_a_task_for_each_condition(workspace):
+    options = {"probes": "uppercase", "quiet": True}
+    flexure.audit(parcel_rows(40), Simulated(lambda seen: 1), out="old", **options)
+    worse = Simulated(lambda seen: seen.item >= 10 and not seen.is_uppercase, name="new")
+    audit = flexure.audit(parcel_rows(40), worse, against="old", **options)
+    opening, _, rest = text_of(audit.folder / "report.html").partition("Everyday input")
+    assert opening.count("now gets") == 5 and "(uppercase):" in opening
+    assert "Newly failing: 40 of 40 tasks" in rest
 
 
 def test_examples_that_help_decide_no_ranking(workspace):

@@ -18,6 +18,8 @@ class Explained(Result[Explanation]):
     """Why an audit's tasks flipped."""
 
     _file = "explanation.json"
+    # What to do now, and the command for it.
+    next_step = ("", "")
 
     @property
     def causes(self) -> list[dict[str, Any]]:
@@ -46,7 +48,8 @@ def make_explanation(
     folder: Path, model: AnyModel, options: ExplainOptions, run: RunOptions, quiet: bool = False
 ) -> Explained:
     done = wait_for(lambda watch: run_explain(folder, model, options, run, watch), quiet)
+    result = Explained(done, done.details.to_json() if done.details else {})
     if done.details:
         findings = wait_for(lambda _: rebuild_audit(done.folder, with_flips=True), quiet=True)
-        write_report(findings, done.folder)
-    return Explained(done, done.details.to_json() if done.details else {})
+        _, result.next_step = write_report(findings, done.folder)
+    return result

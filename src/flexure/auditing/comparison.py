@@ -169,6 +169,7 @@ def _describe(run: Run) -> dict[str, Any]:
         "name": run.name,
         "complete": summary.complete,
         "baseline": summary.baseline.to_json(),
+        "distinct_tasks": len(run.scores("baseline")),
         "fragile": [each.name for each in summary.conditions if each.verdict == "fragile"],
         **spend.per_correct(correct),
         # The same over all the answers that were paid for.

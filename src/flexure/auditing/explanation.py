@@ -106,9 +106,8 @@ def explanation_of(folder: Path, evidence: Evidence) -> Explanation | None:
 
 
 def _require_fit(summary: AuditSummary, run: RunOptions) -> None:
-    for name in (
-        each for each in FROM_THE_AUDIT if getattr(run, each) != getattr(RunOptions(), each)
-    ):
+    usual = RunOptions()
+    for name in (each for each in FROM_THE_AUDIT if getattr(run, each) != getattr(usual, each)):
         raise InputError(f"explain asks as the audit did: leave out --{name.replace('_', '-')}")
     if not any(each.tasks for each in summary.conditions):
         raise InputError("the audit has scored no condition yet: run it again to finish it")
@@ -183,6 +182,7 @@ def _written(
         calls=tally.total().calls,
         causes=causes_of(culprits),
         regressions=len(lines),
+        beyond_a_row=sum(not each.case.is_task for each in culprits),
         this_run=ThisRun(**tally.to_json()),
     )
     text = "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)

@@ -6,15 +6,26 @@ from typing import Any
 
 from flexure.causes.edits import edited, edits_between
 from flexure.core import Message, Prompt, Task
+from flexure.probes import PROBES
 from flexure.runner import Session
 
 # The sample label, whose number is set for each repeat.
 PHASE = "explain"
+# Half of such a change is another task, which a sound model would fail too.
+_INDIVISIBLE_GROUPS = ("rewrites", "encodings")
+_INDIVISIBLE_PROBES = (
+    "paraphrase",
+    "rename-variables",
+    "reorder-premises",
+    "split-sentences",
+    "flip-conditionals",
+    "retrieval",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
-    """`parts` are edits or neighbours, and empty where the perturbation cannot be taken apart.
+    """`parts` are edits, neighbours or tools, and empty where it cannot be taken apart.
 
     `lone` is the task's own answer as it stands, and `alone` the prompt for that.
     """
@@ -42,6 +53,15 @@ def case_of(
         return Case(condition=asked.condition, task=task, lone=lone, alone=alone, **fields)
 
     alone, slots, sent = prompt(task), asked.slots, tuple(sent)
+    if len(slots) == 1 and (offered := slots[0].tools) != task.tools:
+        added = [each for each in offered if each not in task.tools]
+
+        def offering(kept: Sequence[Any]) -> Prompt:
+            tools = (each for each in offered if each in kept or each not in added)
+            return prompt(replace(task, tools=tuple(tools)))
+
+        # A prompt file's own tools would take the place of a row's.
+        return case(parts=added, asking=offering, is_task=False)
     if sent == alone.messages:  # Only its settings differed.
         return None
     if len(slots) > 1 and prompt(*slots).messages == sent:
@@ -52,11 +72,17 @@ def case_of(
     versions = (slots[0], _with_frame(task, alone.messages, sent)) if len(slots) == 1 else ()
     if changed := next((each for each in versions if prompt(each).messages == sent), None):
         edits = edits_between(task, changed)
-        # A part of a reordering or of a renaming would need a key of its own.
-        if changed.answers != task.answers or prompt(edited(task, edits)).messages != sent:
+        # A part of a shuffle would need a key of its own.
+        is_whole = _is_indivisible(asked.condition) or changed.answers != task.answers
+        if is_whole or prompt(edited(task, edits)).messages != sent:
             return case(asking=lambda _: prompt(changed))
         return case(parts=edits, asking=lambda kept: prompt(edited(task, kept)))
     return case(asking=lambda _: replace(prompt(*slots), messages=sent), is_task=False)
+
+
+def _is_indivisible(condition: str) -> bool:
+    probe = PROBES.get(condition.partition(":")[0])
+    return bool(probe and (probe.group in _INDIVISIBLE_GROUPS or probe.name in _INDIVISIBLE_PROBES))
 
 
 def _with_frame(task: Task, plain: Sequence[Message], sent: Sequence[Message]) -> Task:

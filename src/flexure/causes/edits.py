@@ -1,4 +1,4 @@
-"""A perturbed task as edits of single words, any of which can be left out."""
+"""A perturbed task as edits of single words and tags, any of which can be left out."""
 
 import re
 from collections import defaultdict
@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from flexure.core import Task
 
-_WORD = re.compile(r"\S+\s*|\s+")
+TAG = r"</?[a-zA-Z][^<>\n]{0,200}>"
+_WORD = re.compile(rf"(?:{TAG}|(?:(?!{TAG})\S)+)\s*|\s+")
 
 
 class Edit(NamedTuple):

@@ -5,15 +5,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from flexure.causes.edits import Edit
+from flexure.causes.edits import TAG, Edit
 from flexure.causes.shrink import Culprit
+from flexure.core import Task
 from flexure.formats import Cause
 from flexure.prompts import state_task
 
 # With more edits than this, it is their number that does it.
 MOST_EDITS = 3
 MOST_SHOWN, LONGEST_TEXT = 5, 2000
-_WORD = re.compile(r"\w(?:.*\w)?", re.DOTALL)
+_WORD = re.compile(rf"{TAG}(?=\s*\Z)|\w(?:.*\w)?", re.DOTALL)
 
 
 class _Blame(NamedTuple):
@@ -36,14 +37,18 @@ def causes_of(culprits: Iterable[Culprit]) -> list[Cause]:
 
 
 def _cause(culprits: Sequence[Culprit], blames: Sequence[_Blame]) -> Cause:
+    text, ids = _commonest(each.text for each in blames)[0], [c.case.task.id for c in culprits]
+    # Ties go to the first, so the example then shows the text and the answers that are quoted.
+    ranked = sorted(zip(culprits, blames, strict=True), key=lambda pair: pair[1].text != text)
+    culprits, blames = zip(*ranked, strict=True)
     first = culprits[0]
     (example,) = (each for each in first.prompt.slots if each.id == first.case.task.id)
     answers = ((_clipped(each.case.lone), _clipped(each.answer)) for each in culprits)
     return Cause(
         condition=first.case.condition,
         kind=blames[0].kind,
-        text=_commonest(each.text for each in blames)[0],
-        tasks=[each.case.task.id for each in culprits],
+        text=text,
+        tasks=ids,
         becomes=_commonest(each.becomes for each in blames if each.becomes),
         confusions=_commonest(answers),
         example=state_task(example)[:LONGEST_TEXT],
@@ -60,11 +65,13 @@ def _clipped(answer: str | None) -> str | None:
 
 def _blame(culprit: Culprit) -> _Blame:
     parts = culprit.parts
-    if parts and not isinstance(parts[0], Edit):
+    if parts and isinstance(parts[0], Task):
         is_one = len(parts) == 1 and not culprit.is_any_company
         return _Blame("neighbour", parts[0].question) if is_one else _Blame("company")
     if not 0 < len(parts) <= MOST_EDITS:
         return _Blame("whole")
+    if not isinstance(parts[0], Edit):
+        return _Blame("tool", " … ".join(each["name"] for each in parts))
     spans = list(map(_span, parts))
     before, after = (" … ".join(filter(None, side)) for side in zip(*spans, strict=True))
     if not before:

@@ -48,7 +48,7 @@ async def find_culprit(
             pair = [each if each.id == case.task.id else stranger for each in prompt.slots]
             swapped = session.prompt(pair, case.condition, PHASE, unscored=prompt.unscored)
             is_any_company = await test.flips(swapped)
-    return Culprit(case, parts, prompt, test.answers[prompt.messages], is_any_company)
+    return Culprit(case, parts, prompt, test.answers[_sent(prompt)], is_any_company)
 
 
 async def shrink(
@@ -74,12 +74,16 @@ async def shrink(
     return [parts[at] for at in kept]
 
 
+def _sent(prompt: Prompt) -> object:
+    return prompt.messages, repr(prompt.tools)
+
+
 @dataclass
 class _Test:
     session: Session
     case: Case
     by_agreement: bool
-    # The last wrong one, by a prompt's messages.
+    # The last wrong one, by what was sent.
     answers: dict[object, str | None] = field(default_factory=dict)
     _known: dict[object, bool] = field(default_factory=dict)
 
@@ -93,9 +97,9 @@ class _Test:
         )
 
     async def fails(self, prompt: Prompt, repeat: int) -> bool:
-        if (prompt.messages, repeat) not in self._known:
-            self._known[prompt.messages, repeat] = await self._ask(prompt, repeat)
-        return self._known[prompt.messages, repeat]
+        if (key := (_sent(prompt), repeat)) not in self._known:
+            self._known[key] = await self._ask(prompt, repeat)
+        return self._known[key]
 
     async def _ask(self, prompt: Prompt, repeat: int) -> bool:
         self.session.runner.tally.planned += 1
@@ -111,5 +115,5 @@ class _Test:
         if is_right is None:
             raise Undecided
         if not is_right:
-            self.answers[prompt.messages] = answer
+            self.answers[_sent(prompt)] = answer
         return not is_right

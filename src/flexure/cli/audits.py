@@ -68,8 +68,11 @@ def show_audit(result: Audit) -> int:
 
 
 def _report_and_next_step(result: Audit) -> str:
-    step, command = result.next_step
-    return f"Report: {result.folder / 'report.html'}\nNext: {step}.\n  {command}"
+    return f"Report: {result.folder / 'report.html'}\n{_next(*result.next_step)}"
+
+
+def _next(step: str, command: str) -> str:
+    return f"Next: {step}.\n  {command}"
 
 
 def report(
@@ -79,7 +82,11 @@ def report(
     junit: JUnitFile = None,
     markdown: MarkdownFile = None,
 ) -> None:
-    show_audit(reopen_audit(run, junit, markdown))
+    result = reopen_audit(run, junit, markdown)
+    if written := [str(each) for each in (junit, markdown) if each]:
+        conclude(result, lambda _: f"Written: {', '.join(written)}")
+    else:
+        show_audit(result)
 
 
 def compare(
@@ -123,7 +130,9 @@ def explain(
     run: Running = RunOptions(),
 ) -> int:
     result = make_explanation(folder, model, options, run)
-    return conclude(result, lambda found: files_in_words(found, result.folder))
+    return conclude(
+        result, lambda found: f"{files_in_words(found, result.folder)}\n{_next(*result.next_step)}"
+    )
 
 
 def demo(

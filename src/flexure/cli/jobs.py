@@ -15,6 +15,7 @@ from flexure.cli.common import (
     TasksFile,
     conclude,
 )
+from flexure.report.batching import how_to_use
 from flexure.runner import RunOptions
 from flexure.tasks import PromptOptions, ReadOptions
 
@@ -47,4 +48,5 @@ def plan(
     read: Reading = ReadOptions(),
 ) -> int:
     result = make_plan(tasks, model, options, Flags(run, read, own))
-    return conclude(result, lambda _: f"Plan: {result.path}\nPage: {result.folder / 'plan.html'}")
+    files = f"Plan: {result.path}\nPage: {result.folder / 'plan.html'}"
+    return conclude(result, lambda made: files + f"\n{how_to_use(result.path)}" * made.batches)

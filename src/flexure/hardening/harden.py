@@ -175,7 +175,9 @@ async def run_harden(
         }
         for candidate in candidates.values():
             require_filled(candidate, source)
-        if skipped := [each.name for each in choose_probes(options.probes) if not _is_usable(each)]:
+        if skipped := [
+            each.name for each in choose_probes(options.probes) if not can_harden_against(each)
+        ]:
             watch.notify(
                 f"Left out, since they change more than a task's text: {', '.join(skipped)}."
             )
@@ -311,7 +313,7 @@ def _halves(source: TaskSet, options: HardenOptions, session: Session) -> list[l
     return [tasks[0::2], tasks[1::2]]
 
 
-def _is_usable(probe: Probe) -> bool:
+def can_harden_against(probe: Probe) -> bool:
     return bool(probe.perturbation) or probe.name == "compose"
 
 

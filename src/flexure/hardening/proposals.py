@@ -37,6 +37,7 @@ _HOW = {
     "inserted": "{text!r} was added",
     "neighbour": "it shared a prompt with {text!r}",
     "company": "it shared a prompt with other inputs",
+    "tool": "the tool {text!r} was offered too",
     "whole": "it was reworded throughout",
 }
 

@@ -8,7 +8,10 @@ from itertools import pairwise
 from pathlib import Path
 
 from flexure.auditing import AuditOptions
-from flexure.formats import AuditSummary
+from flexure.auditing.pooled import is_everyday
+from flexure.formats import AuditSummary, Condition
+from flexure.hardening.harden import can_harden_against
+from flexure.probes import PROBES
 
 # What only an audit takes, and so must not be carried over to another command.
 AUDIT_FLAGS = {
@@ -39,7 +42,7 @@ def next_step(summary: AuditSummary, folder: Path, is_explained: bool = False) -
         return "audit your own", "flexure audit rows.csv --prompt @prompt.yaml -m openai/NAME"
     if not summary.complete:
         return _finishing(summary, given)
-    conditions, reaching = summary.conditions, _without(given[2:], AUDIT_FLAGS)
+    conditions = summary.conditions
     if any(each.is_cut_off for each in conditions):
         return "raise the endpoint's limit on tokens", shlex.join([*given, "--max-tokens", "N"])
     if summary.baseline.is_too_low:
@@ -50,7 +53,8 @@ def next_step(summary: AuditSummary, folder: Path, is_explained: bool = False) -
     is_pooled = not fragile and summary.pooled and summary.pooled.verdict == "fragile"
     if is_pooled or not all(each.is_composed for each in fragile):
         if is_explained:
-            return _mending(summary, given, "look for a prompt that withstands these causes")
+            advice = "look for a prompt that withstands these causes"
+            return _mending(summary, given, advice, fragile or [*filter(is_everyday, conditions)])
         flags = _only(given[2:], EXPLAIN_FLAGS)
         return "find the edits that break it", shlex.join(
             ["flexure", "explain", str(folder), *flags]
@@ -58,23 +62,34 @@ def next_step(summary: AuditSummary, folder: Path, is_explained: bool = False) -
     if summary.gate and not summary.gate.passed and not summary.gates_drops:
         writing = ["flexure", "report", str(folder), "--markdown", "gate.md"]
         return "pass on why the gate failed", shlex.join(writing)
-    needed = [each.tasks_needed for each in conditions if each.tasks_needed]
-    if needed and not fragile and summary.tasks < summary.source["rows"]:
-        limit = min(summary.source["rows"], max(needed))
-        more = [*_without(given, {"--limit": 1, "--fresh": 0}), "--limit", str(limit)]
+    if not fragile and (more := _measuring(summary, given)):
+        return more
+    planning = ["flexure", "plan", *_without(given[2:], AUDIT_FLAGS)]
+    return "find out which tasks can be batched safely", shlex.join(planning)
+
+
+def _measuring(summary: AuditSummary, given: Sequence[str]) -> tuple[str, str] | None:
+    """Where there is more to find out."""
+    if not summary.conditions:
+        return "try the usual probes on your tasks", shlex.join(_without(given, {"--probes": 1}))
+    if not (needed := max(each.tasks_needed or 0 for each in summary.conditions)):
+        return None
+    if summary.tasks < (rows := summary.source["rows"]):
+        more = [*_without(given, {"--limit": 1, "--fresh": 0}), "--limit", str(min(rows, needed))]
         return "settle the inconclusive conditions", shlex.join(more)
-    if needed and not fragile:
-        return f"add tasks (about {max(needed):,} would settle all) and run again", shlex.join(
-            given
-        )
-    return "find out which tasks can be batched safely", shlex.join(["flexure", "plan", *reaching])
+    return f"add tasks (about {needed:,} would settle all) and run again", shlex.join(given)
 
 
-def _mending(summary: AuditSummary, given: Sequence[str], advice: str) -> tuple[str, str]:
-    """`harden` needs answers that can be graded."""
-    if summary.measure != "accuracy":
+def _mending(
+    summary: AuditSummary, given: Sequence[str], advice: str, weak: Sequence[Condition] = ()
+) -> tuple[str, str]:
+    """`harden` needs answers that can be graded, and takes only some of the probes."""
+    probes = dict.fromkeys(each.probe for each in weak)
+    usable = [name for name in probes if name in PROBES and can_harden_against(PROBES[name])]
+    if summary.measure != "accuracy" or (weak and not usable):
         return f"{advice}, then run again", shlex.join(given)
-    return advice, shlex.join(["flexure", "harden", *_without(given[2:], AUDIT_FLAGS)])
+    against = ["--probes", ",".join(usable)] * bool(usable)
+    return advice, shlex.join(["flexure", "harden", *_without(given[2:], AUDIT_FLAGS), *against])
 
 
 def _finishing(summary: AuditSummary, given: Sequence[str]) -> tuple[str, str]:

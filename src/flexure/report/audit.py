@@ -10,18 +10,21 @@ from flexure.report import decision, words
 from flexure.report.explanation import cause_in_words
 from flexure.report.page import Figure, render
 from flexure.report.panels import panels_of
-from flexure.report.panels.regression import regression_panel
+from flexure.report.panels.regression import FEW_TASKS, failing_panel, regression_panel
 
 
 def audit_page(
     summary: AuditSummary, flips: Flips, explanation: Explanation | None, next_step: tuple[str, str]
 ) -> str:
+    panels, found = panels_of(summary), summary.regression
+    # Probes on generated tasks give no verdict, so their findings stand in for one.
+    instead = [] if summary.conditions else [line for each in panels for line in each.findings]
     return render(
         "audit.html",
         kind=f"audit, {summary['created'][:10]}",
         title=f"{summary.model} on {summary.source['name']}",
         decision=decision.decide(summary),
-        reasons=[words.finding(summary), *words.gate(summary)],
+        reasons=[*(instead or [words.finding(summary)]), *words.gate(summary)],
         figures=list(_figures(summary)),
         warnings=[],
         summary=summary,
@@ -30,8 +33,9 @@ def audit_page(
         stress=[each for each in summary.conditions if not is_everyday(each)],
         flips=flips,
         packed=b64encode(flips.packed).decode(),
-        panels=panels_of(summary),
-        regression=summary.regression and regression_panel(summary.regression),
+        panels=panels,
+        regression=found and regression_panel(found, FEW_TASKS),
+        newly_failing=found and failing_panel(found),
         next_step=next_step,
         explained=decision,
         cause_in_words=cause_in_words,

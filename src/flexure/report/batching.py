@@ -18,7 +18,7 @@ from flexure.report.words import Summary
 IN_TOKENS = "No price is known, so savings count input and output tokens alike; see --price."
 STRATEGIES = {
     "isolated": "all alone",
-    "random": "the same sizes at random",
+    "random": "predicted sizes, dealt at random",
     "predicted": "predicted, by other tasks' rules",
 }
 
@@ -27,6 +27,7 @@ class Loss(NamedTuple):
     """Over the whole job."""
 
     value: float
+    error: float
     bound: float
     sureness: str
 
@@ -53,11 +54,11 @@ def way_in_words(route: str, size: int) -> str:
 def loss_of(job: JobSummary) -> Loss | None:
     """By its ledger, or else by its running check."""
     if job["is_steered"] and (bound := job.plan["bound"])["tasks"]:
-        return Loss(bound["loss"], bound["bound"], _sureness(job))
+        return Loss(bound["loss"], bound["error"], bound["bound"], _sureness(job))
     if not job.check["tasks"]:
         return None
     loss, error = (job.check[name] * _unchecked_share(job) for name in ("loss", "error"))
-    return Loss(loss, loss + 2 * error, "by two standard errors,")
+    return Loss(loss, error, loss + 2 * error, "by two standard errors,")
 
 
 def _sureness(job: JobSummary) -> str:
@@ -89,7 +90,7 @@ def plan_panel(plan: Summary) -> Panel:
     chart = Chart(
         title="Saving against accuracy",
         caption="Each task is judged by a rule fitted without it. Whiskers are one standard error.",
-        x=(f"saving, in {evidence['unit']}", "percent"),
+        x=(f"share of the {evidence['unit']} saved", "percent"),
         y=("change, in points", "points"),
         series=[*curves, *marks],
     )
@@ -318,6 +319,10 @@ def _payback(evidence: Summary) -> str:
         f"Savings leave out the measuring, which took {amount(spent, evidence)}{repaid}. Another "
         f"{kept} or so bought the measured tasks' answers alone, which a job in this folder reuses."
     )
+
+
+def how_to_use(path: object) -> str:
+    return f"To follow it, give `flexure answer` the same flags and --plan {shlex.quote(str(path))}"
 
 
 def budget_in_words(holder: Summary | JobSummary) -> str:

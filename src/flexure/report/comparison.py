@@ -12,13 +12,13 @@ from flexure.report.decision import Decision
 from flexure.report.page import panels_page
 from flexure.report.panels import panel
 from flexure.report.panels.panel import Grid, Panel
-from flexure.report.panels.regression import MOST_TASKS, regression_panel
-from flexure.report.terminal import MOST_TASKS_LISTED, print_gate, print_panel, say
+from flexure.report.panels.regression import FEW_TASKS, MOST_TASKS, regression_panel
+from flexure.report.terminal import print_gate, print_panel, say
 from flexure.report.words import Summary
 
 
 def print_comparison(console: Console, comparison: RunComparison) -> None:
-    for each in (*_against_the_first(comparison, MOST_TASKS_LISTED), _overview(comparison)):
+    for each in (*_against_the_first(comparison, FEW_TASKS), _overview(comparison)):
         print_panel(console, each)
     for warning in _warnings(comparison):
         say(console, f"Note: {warning}")
@@ -93,12 +93,14 @@ def _costs(comparison: RunComparison) -> tuple[str, dict[str, float]]:
 def _warnings(comparison: RunComparison) -> Iterator[str]:
     runs, ranking = comparison.runs, comparison.ranking
     yield from (f"{run['name']} is an unfinished run." for run in runs if not run["complete"])
-    if any(pair["tasks"] < run["baseline"]["tasks"] for pair in comparison.pairs for run in runs):
-        counts = ", ".join(f"{run['name']} has {run['baseline']['tasks']:,}" for run in runs)
+    if any(pair["tasks"] < run["distinct_tasks"] for pair in comparison.pairs for run in runs):
+        counts = ", ".join(f"{run['name']} has {run['distinct_tasks']:,}" for run in runs)
         yield (
             f"The runs' tasks differ ({counts}). They are ranked on the {ranking['tasks']:,} that "
             "all share; baselines and costs are each run's own."
         )
+    if any(run["distinct_tasks"] < run["baseline"]["tasks"] for run in runs):
+        yield "Copies of a row count once between two runs, so figures may differ from their own."
     shared = set.intersection(*(set(run["measured"]) for run in runs))
     for run in runs:
         if extra := [name for name in run["measured"] if name not in shared]:

@@ -27,6 +27,12 @@ def decide(summary: AuditSummary) -> Decision:
         return Decision("robust", "Ship: your gate passed.")
     if summary.baseline.is_too_low:
         return Decision("fragile", "Do not ship: it fails on the tasks as they stand.")
+    if not summary.conditions:
+        return Decision("inconclusive", "No verdict: no probe changed your own tasks.")
+    return _by_conditions(summary)
+
+
+def _by_conditions(summary: AuditSummary) -> Decision:
     everyday = {each.verdict for each in summary.conditions if is_everyday(each)}
     together = summary.pooled.verdict if summary.pooled else None
     if "fragile" in (*everyday, together):

@@ -14,12 +14,14 @@ _BY_CONDITION = {
     ("typos", "replaced"): "misspelling {text}",
     ("uppercase", "replaced"): "writing {text} in capitals",
 }
+_EDITS = ("replaced", "removed", "inserted")
 _DOING = {
     "replaced": "changing {text} to {becomes}",
     "removed": "leaving out {text}",
     "inserted": "adding {text}",
     "neighbour": "sharing a prompt with {text}",
     "company": "sharing a prompt, with no one neighbour to blame,",
+    "tool": "offering the tool {text} too",
     "whole": "the change as a whole",
 }
 
@@ -30,7 +32,9 @@ def print_explanation(console: Console, found: Explanation) -> None:
     undecided = f" {found.undecided:,} could not be decided." if found.undecided else ""
     flips = f"{found.repeated:,} of {words.plural(found.flips, 'flip')} repeat"
     say(
-        console, f"{found.model}: {flips if found.flips else 'no task flipped'}.{undecided}", "bold"
+        console,
+        f"{found.model}: {flips if found.flips else 'no flip to explain'}.{undecided}",
+        "bold",
     )
     if found.passed_over:
         say(
@@ -42,7 +46,8 @@ def print_explanation(console: Console, found: Explanation) -> None:
     for cause in found.causes[:MOST_CAUSES]:
         say(console, f"\n{cause_in_words(cause)}")
         then, now = (_quoted(each) if each else "no answer" for each in cause.confusions[0])
-        say(console, f"  As in {_quoted(cause.example)}. Most often, {then} becomes {now}.", "dim")
+        example = f"{'As in' if cause.kind in _EDITS else 'As for'} {_quoted(cause.example)}"
+        say(console, f"  {example}. Most often, {then} becomes {now}.", "dim")
     if (rest := len(found.causes) - MOST_CAUSES) > 0:
         say(console, f"\nAnd {words.plural(rest, 'more cause')}.")
     each = f" In all, {found.calls / found.flips:.1f} calls a flip." if found.flips else ""
@@ -57,18 +62,18 @@ def cause_in_words(cause: Cause) -> str:
 
 def files_in_words(found: Explanation, folder: Path) -> str:
     lines = [f"Causes: {folder / 'explanation.json'}, and at the head of {folder / 'report.html'}"]
-    if not found.regressions:
-        return lines[0]
-    lines += [
-        f"Regression suite ({found.regressions:,} tasks): {folder / 'regressions.jsonl'}",
-        "Audit it with your prompt's flags, but none that names a column. --min-accuracy gates on "
-        "its edits, and --probes compose with --max-drop on its neighbours.",
-    ]
-    if found.measure != "accuracy":
+    if found.regressions:
+        lines += [
+            f"Regression suite ({found.regressions:,} tasks): {folder / 'regressions.jsonl'}",
+            "Audit it with your prompt's flags, but none that names a column. --min-accuracy gates "
+            "on its edits, and --probes compose with --max-drop on its neighbours.",
+        ]
+    if found.regressions and found.measure != "accuracy":
         lines.append("Its references are this model's own answers to the unedited tasks.")
-    else:
+    if found.beyond_a_row:
         lines.append(
-            "Next: `flexure harden` on your tasks looks for a prompt that withstands these."
+            f"No task file can hold {words.plural(found.beyond_a_row, 'flip')}, which came from "
+            "other turns or tools: gate on their probes with --max-drop."
         )
     return "\n".join(lines)
 

@@ -24,7 +24,7 @@ def plan_page(plan: Summary, differences: Sequence[Difference]) -> str:
         "plan",
         f"{plan['model']} on {evidence['source']}",
         Decision("robust" if pays else "inconclusive", advice),
-        reasons=reasons,
+        reasons=[*reasons, *[batching.how_to_use("plan.json")] * is_used],
         figures=list(_plan_figures(plan)) if is_used else [],
         panels=[]
         if "never" in evidence
@@ -70,7 +70,7 @@ def _job_decision(job: JobSummary) -> Decision:
     if loss.bound <= job.budget * 1.001:
         tone: Verdict = "robust" if saving > 0 else "inconclusive"
         return Decision(tone, f"{saved}, within {batching.budget_in_words(job)}.")
-    if loss.value > job.budget:
+    if loss.value - loss.error > job.budget:
         return Decision("fragile", f"{saved}, but the checks show more than the allowed loss.")
     return Decision("inconclusive", f"{saved}. The checks are too few to rule out a larger loss.")
 
@@ -133,7 +133,9 @@ def _differences(found: Sequence[Difference], checked: int, is_kept: bool = Fals
     if found:
         kept = "Each keeps its answer alone. " * is_kept
         shown = f" The first {MOST_DIFFERENCES} are shown." * (len(found) > MOST_DIFFERENCES)
-        findings.append(f"{kept}Either may be the right one. All are in {DIFFERENCES_FILE}.{shown}")
+        findings.append(
+            f"{kept}Not every difference is a loss. All are in {DIFFERENCES_FILE}.{shown}"
+        )
     rows = [
         (
             each.id,

@@ -12,11 +12,10 @@ from flexure.report import words
 from flexure.report.panels import panels_of
 from flexure.report.panels.outputs import outputs_panel
 from flexure.report.panels.panel import Panel
-from flexure.report.panels.regression import regression_panel
+from flexure.report.panels.regression import FEW_TASKS, regression_panel
 from flexure.report.words import Summary
 
 COLOURS = {"fragile": "bold red", "robust": "green", "inconclusive": "yellow"}
-MOST_TASKS_LISTED = 5
 
 
 def say(console: Console, text: str = "", style: str = "") -> None:
@@ -90,7 +89,7 @@ def print_summary(console: Console, summary: AuditSummary) -> None:
     say(console, words.spending(summary))
     if summary.regression:
         say(console)
-        print_panel(console, regression_panel(summary.regression, MOST_TASKS_LISTED))
+        print_panel(console, regression_panel(summary.regression, FEW_TASKS))
     print_gate(console, words.gate(summary))
 
 

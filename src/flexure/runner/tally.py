@@ -15,7 +15,7 @@ from flexure.models.caching import LEAST_BYTES
 
 CHARACTERS_PER_TOKEN = 4
 # Output tokens for one task before any reply has been seen: a short answer, and long thinking.
-ASSUMED_OUTPUT = (20, 2000)
+ASSUMED_OUTPUT = (1, 2000)
 # Weighs one call against another where only the replies say what they cost.
 _UNIT_PRICE = Price(1, 4, 1)
 

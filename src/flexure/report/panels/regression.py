@@ -1,10 +1,14 @@
 """The change from an earlier run, and the tasks that newly fail."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count
+
 from flexure.formats import Failing, Regression
 from flexure.report import words
 from flexure.report.panels.panel import Grid, Panel
 
-MOST_TASKS = 100
+FEW_TASKS, MOST_TASKS = 5, 100
 
 
 def regression_panel(found: Regression, most_tasks: int = MOST_TASKS) -> Panel:
@@ -28,7 +32,7 @@ def regression_panel(found: Regression, most_tasks: int = MOST_TASKS) -> Panel:
         )
     if not found.pooled:
         findings.append("The runs share no condition, so only their baselines are compared.")
-    failing = found.newly_failing
+    failing = _in_turns(found.newly_failing)
     findings.append(f"Newly failing: {words.plural(len(failing), 'task')}.")
     findings += map(_failing, failing[:most_tasks])
     if len(failing) > most_tasks:
@@ -40,6 +44,26 @@ def regression_panel(found: Regression, most_tasks: int = MOST_TASKS) -> Panel:
         findings=findings,
         tables=[Grid(("condition", "tasks", "then", "now", "change", "95% interval"), rows)],
     )
+
+
+def failing_panel(found: Regression) -> Panel | None:
+    if len(found.newly_failing) <= FEW_TASKS:
+        return None
+    rows = [
+        (each.id, each.question, ", ".join(each.conditions), each.answer)
+        for each in _in_turns(found.newly_failing)[:MOST_TASKS]
+    ]
+    return Panel(
+        title=f"Newly failing: {len(rows):,} of {len(found.newly_failing):,} tasks",
+        tables=[Grid(("task", "text", "fails under", "now gets"), rows, "prose")],
+        is_folded=True,
+    )
+
+
+def _in_turns(failing: Sequence[Failing]) -> list[Failing]:
+    """So that the first few show every condition under which tasks begin to fail."""
+    turns = defaultdict[str, Iterator[int]](count)
+    return sorted(failing, key=lambda each: next(turns[each.conditions[0]]))
 
 
 def _failing(task: Failing) -> str:
