@@ -38,6 +38,7 @@ _RELATIONS = {
     "each": r"each|every\w*|per|apiece|(?:dai|hour|week|month|year)ly|annual\w*"
     r"|an? (?:second|minute|hour|day|night|week|month|year|piece)",
     "times": r"times",
+    "percent": r"percent\w*|per cent|\d+(?= ?%)",
     "off": r"\d+(?: ?%| percent)? off|discount\w*|rebate\w*|reduc\w+",
 }
 
@@ -90,8 +91,8 @@ def lost_details(task: Task, text: str, rewrite: str) -> str | None:
     if _options_in(task, text) != _options_in(task, rewrite):
         return "it adds or drops a label"
     for relation in _RELATIONS.values():
-        had, has = (bool(re.search(rf"(?i)\b(?:{relation})\b", each)) for each in (text, rewrite))
-        if had != has:
+        had, has = (len(re.findall(rf"(?i)\b(?:{relation})\b", each)) for each in (text, rewrite))
+        if has < had or (has and not had):
             return "it changes a comparison or a rate"
     if ("?" in text) != ("?" in rewrite):
         return "it adds or drops a question"
