@@ -12,6 +12,7 @@ from flexure import FlexureError, InputError, Task
 from flexure.core import CallError, Reply, Usage
 from flexure.probes.rewriting import rules
 from flexure.probes.rewriting.draft import MOST_PIECES, RewriteDraft
+from flexure.probes.rewriting.languages import is_in
 from flexure.probes.rewriting.meaning import DECOYS
 from flexure.store import Store, digest_of, reply_key
 from tests.batch_providers import OpenAI, providing
@@ -36,8 +37,6 @@ def written(request):
     cue, _, text = request.partition("\n")
     if cue.startswith("First:"):
         return "No" if "lost" in text or any(each in text for _, each in DECOYS) else "Yes"
-    if cue == "Text:":
-        return "French" if "Colis" in text else "Spanish."
     if cue.startswith("Put the last fact first"):
         first, second, asked = text.split(". ")
         return ". ".join((second, first, asked))
@@ -126,12 +125,34 @@ def test_a_rewriter_that_passes_the_decoys_is_asked_for_no_rewrite():
     assert len(rewriter.prompts) == len(DECOYS)
 
 
+def test_a_translation_into_another_language_is_dropped():
+    def rewriter(messages):
+        return written(messages[-1]["content"].replace("French", "Spanish"))
+
+    found = audit(parcel_rows(1), Scripted(), "translate", language="French", rewriter=rewriter)
+    (line,) = lines_of(found)
+    assert (line["rewrite"], line["fault"]) == (None, "it is not in French")
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "is_so"),
+    [
+        ("spanish", "Cancela mi pedido", True),
+        ("spanish", "Quel sera l'âge de Jerry dans 3 ans ?", False),
+        ("simplified chinese", "小明有三个苹果，他又买了两个。", True),
+        ("japanese", "How many apples are left?", False),
+        ("welsh", "Faint o afalau sydd ar ôl?", True),
+    ],
+)
+def test_the_language_of_a_text(language, text, is_so):
+    assert is_in(language, text) == is_so
+
+
 @pytest.mark.parametrize(
     ("old", "new", "fault"),
     [
         ("tiene 2", "tiene 3", "it changes a number"),
         ("llegan", "lost", "it fails the check of meaning"),
-        ("Paquete", "Colis", "it is not in Spanish"),
         ("arrive", "never arrive", "it changes a negation"),
     ],
 )

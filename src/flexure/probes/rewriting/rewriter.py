@@ -6,12 +6,12 @@ from typing import Any
 
 from flexure.core import Message, Prompt, Reply, Task, Usage
 from flexure.models.entailment import Entailment
-from flexure.outputs.words import mentions
 from flexure.probes.rewriting import meaning, rules
 from flexure.probes.rewriting.book import Book, Rewrite
 from flexure.probes.rewriting.draft import Piece, RewriteDraft
+from flexure.probes.rewriting.languages import is_in
 from flexure.probes.rewriting.options import USUAL_ATTEMPTS, RewriteOptions
-from flexure.probes.rewriting.styles import BACK, Style, which_language
+from flexure.probes.rewriting.styles import BACK, Style
 from flexure.runner import Session
 from flexure.runner.tally import Spend
 
@@ -101,7 +101,7 @@ class Rewriter:
                 piece.fault = rule(piece.task, piece.text, text) or _unchanged(style, piece, text)
         compared = written = [(piece, text) for piece, text in written if not piece.fault]
         if style.language:
-            compared = await self._rewritten(BACK, await self._in(style.language, written), 0)
+            compared = await self._rewritten(BACK, written, 0)
             for piece, back in compared:
                 if not piece.is_waiting:
                     piece.fault = rules.lost_details(piece.task, piece.text, back)
@@ -136,17 +136,6 @@ class Rewriter:
                 piece.fault = "the rewriter gave no whole reply"
         return written
 
-    async def _in(self, language: str, written: list[tuple[Piece, str]]) -> list[tuple[Piece, str]]:
-        """Those in that language, by the rewriter's word. A dry run takes all to be."""
-        requests = [(which_language(text, language), 12) for _, text in written]
-        replies = await self._ask("rewrite:language", "check:0", requests)
-        for (piece, _), reply in zip(written, replies, strict=True):
-            piece.is_waiting |= reply is None
-            if reply and not mentions(reply.text, language):
-                piece.fault = f"it is not in {language}"
-        is_dry = self._runner.dry_run
-        return [(p, text) for p, text in written if not p.fault and (is_dry or not p.is_waiting)]
-
     async def _by_own_word(self, pairs: Sequence[meaning.TextPair]) -> list[bool | None]:
         requests = [(meaning.question_about(pair), 8) for pair in pairs]
         replies = await self._ask("rewrite:check", "check:0", requests)
@@ -180,6 +169,8 @@ def _stand_in(style: Style, text: str) -> str:
 
 def _unchanged(style: Style, piece: Piece, text: str) -> str | None:
     """Spares a check of meaning. A small change to one sentence may yet add up to a rewrite."""
+    if style.language and not is_in(style.language, text):
+        return f"it is not in {style.language.title()}"
     if style.change == "wording":
         return None if rules.distance(piece.text, text) > piece.distance else rules.NEAR_COPY
     return rules.too_alike(style.change, piece.text, text)

@@ -118,15 +118,8 @@ def translation(language: str) -> Style:
         instruction=f"You translate English texts into {language.title()}.",
         cue=f"Translate into {language.title()}, and do not answer it",
         examples=(),
-        language=language.title(),
+        language=language,
     )
-
-
-def which_language(text: str, wanted: str) -> tuple[Message, ...]:
-    """Among others, since a yes comes too easily."""
-    offered = ", ".join(sorted({wanted, "English", "French", "German", "Spanish"}))
-    asked = f"Which language is the text in: {offered} or another? Reply with its name only."
-    return Message("system", asked), Message("user", f"Text:\n{text}\nLanguage?")
 
 
 BACK = _style(
