@@ -129,6 +129,19 @@ def test_the_tool_that_misleads_is_named():
     assert found.next_step[1].startswith("flexure audit")
 
 
+def test_a_task_with_tools_is_still_shrunk_to_its_words():
+    def script(prompt, rng):
+        is_lost = any(
+            word.isupper() and word.isalpha() for word in prompt.slots[0].question.split()
+        )
+        return Reply(text="", tool_calls=(ToolCall("no" if is_lost else "mk0", "{}"),))
+
+    call = {"name": "mk0", "arguments": {}}
+    rows = [tool_rows(1)[0] | {"question": "Please make it.", "answer": call}]
+    (cause,) = explain(Scripted(script), rows, probes="uppercase", kind="tool").causes
+    assert (cause["kind"], cause["text"]) == ("replaced", "Please")
+
+
 def test_an_example_shows_the_text_that_is_blamed():
     rows = [{"question": f"{n} is {'odd' if n else 'Odd'}", "answer": "1"} for n in range(12)]
     found = explain(lambda prompt: str(int("ODD" not in prompt)), rows, probes="uppercase")

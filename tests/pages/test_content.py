@@ -94,7 +94,7 @@ def test_a_failed_gate_first_lists_a_task_for_each_condition(workspace):
     audit = flexure.audit(parcel_rows(40), worse, against="old", **options)
     opening, _, rest = text_of(audit.folder / "report.html").partition("Everyday input")
     assert opening.count("now gets") == 5 and "(uppercase):" in opening
-    assert "Newly failing: 40 of 40 tasks" in rest
+    assert "All 40 tasks that newly fail" in rest
 
 
 def test_examples_that_help_decide_no_ranking(workspace):

@@ -14,7 +14,8 @@ _BY_CONDITION = {
     ("typos", "replaced"): "misspelling {text}",
     ("uppercase", "replaced"): "writing {text} in capitals",
 }
-_EDITS = ("replaced", "removed", "inserted")
+# Only these examples show the change itself.
+_SHOWING = dict.fromkeys(("replaced", "removed", "inserted"), "As in")
 _DOING = {
     "replaced": "changing {text} to {becomes}",
     "removed": "leaving out {text}",
@@ -46,7 +47,7 @@ def print_explanation(console: Console, found: Explanation) -> None:
     for cause in found.causes[:MOST_CAUSES]:
         say(console, f"\n{cause_in_words(cause)}")
         then, now = (_quoted(each) if each else "no answer" for each in cause.confusions[0])
-        example = f"{'As in' if cause.kind in _EDITS else 'As for'} {_quoted(cause.example)}"
+        example = f"{_SHOWING.get(cause.kind, 'As for')} {_quoted(cause.example)}"
         say(console, f"  {example}. Most often, {then} becomes {now}.", "dim")
     if (rest := len(found.causes) - MOST_CAUSES) > 0:
         say(console, f"\nAnd {words.plural(rest, 'more cause')}.")

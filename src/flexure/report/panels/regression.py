@@ -53,8 +53,9 @@ def failing_panel(found: Regression) -> Panel | None:
         (each.id, each.question, ", ".join(each.conditions), each.answer)
         for each in _in_turns(found.newly_failing)[:MOST_TASKS]
     ]
+    which = "All" if len(rows) == len(found.newly_failing) else f"{len(rows)} of the"
     return Panel(
-        title=f"Newly failing: {len(rows):,} of {len(found.newly_failing):,} tasks",
+        title=f"{which} {len(found.newly_failing):,} tasks that newly fail",
         tables=[Grid(("task", "text", "fails under", "now gets"), rows, "prose")],
         is_folded=True,
     )
