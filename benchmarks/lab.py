@@ -57,7 +57,7 @@ STUDIES = {
             "plain": replace(USUAL, held_out_probes="planted-instruction"),
             "perturbed": replace(USUAL, probes="planted-instruction"),
         },
-        seeds=(101,),
+        seeds=(101, 102, 103),
     ),
     "distractor": Study(
         "larger",
