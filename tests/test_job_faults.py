@@ -11,6 +11,7 @@ import pytest
 import flexure
 from flexure.core import CallError, StopRun
 from flexure.models.failures import failure
+from flexure.runner import Session
 from tests.simulator import ITEM, Simulated, parcel_rows, truth
 
 pytestmark = pytest.mark.usefixtures("workspace")
@@ -212,3 +213,19 @@ def test_an_export_says_where_a_sheet_cannot_hold_a_cell(capsys):
     rows = [row | {"notes": "x" * 40_000} for row in parcel_rows(2)]
     flexure.answer(rows, Simulated(), export="out.xlsx", **JOB | {"quiet": False})
     assert "2 cells of out.xlsx were cut at 32,767" in " ".join(capsys.readouterr().err.split())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"sizes": "50000"}, {"sizes": "50000", "dry_run": True}, {"size": 50000, "dry_run": True}],
+)
+def test_no_prompt_is_built_that_is_larger_than_the_job(options, monkeypatch):
+    built, prompt = [], Session.prompt
+
+    def noting(session, tasks, *labels, **parts):
+        built.append(len(tasks))
+        return prompt(session, tasks, *labels, **parts)
+
+    monkeypatch.setattr(Session, "prompt", noting)
+    flexure.answer(parcel_rows(100), Simulated(), max_drop=20, price="1,1", **JOB | options)
+    assert 0 < max(built) <= 100

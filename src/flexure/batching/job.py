@@ -271,7 +271,9 @@ class Job:
             job = self._following(plan)
             job.monitor.usual_share = 0.0
             await job.answer(self.tasks, len(self.tasks))
-            ways, done = job.dealt, job.resumed
+            done = job.resumed
+            for way, count in job.dealt.items():
+                ways[way._replace(size=min(way.size, len(self.tasks)))] += count
             notes = ["A row that is asked again, or an alarm of the running check, comes on top."]
         else:
             rows, done = self._following(plan).stream.rows if plan else self._steered_rows(), 0
@@ -281,7 +283,8 @@ class Job:
                     await ask_alone(self.routes[""], entry.task)
             ways[ALONE] = session.runner.tally.estimate()["calls"]
             larger = LARGER_SIZES if self.options.sizes is None else ()
-            hoped = self.routes.ways([*self.options.size_list(), *larger])
+            sizes = (*self.options.size_list(), *larger)
+            hoped = self.routes.ways([size for size in sizes if size <= len(self.tasks)])
             notes = ["Calls and tokens are for every task alone; batches lower both."]
         like = sample_tasks(_Filled(self.tasks), ROWS_FOR_A_FORECAST, session.options.seed)
         checks = 2 * min(1.0, CLOSER_LOOK * self._check_share)

@@ -109,6 +109,7 @@ class Steering:
         tasks, sizes = self.rows.sample[:ROWS_FOR_FEATURES], options.size_list()
         if self.earlier:
             sizes = [size for size in self.earlier.sizes if size > 1] or sizes
+        sizes = [size for size in sizes if size <= self.rows.distinct]
         usual = max(sizes, default=1)
         sizes += LARGER_SIZES if options.sizes is None and not self.earlier else ()
         if (features := await self._encoded(tasks)) is None:
