@@ -31,6 +31,10 @@ class Loss(NamedTuple):
     bound: float
     sureness: str
 
+    def exceeds(self, budget: float) -> bool:
+        """By more than a standard error."""
+        return self.value - self.error > budget
+
 
 def has_rules(plan: Summary) -> bool:
     return bool(plan["rule"] or plan.get("routes"))
@@ -122,8 +126,8 @@ def statuses_in_words(job: JobSummary) -> str:
 
 def on_the_risk(job: JobSummary) -> Iterator[str]:
     yield from _on_the_plan(job)
-    if job.check["tasks"] and not job["is_steered"]:
-        yield _running_check(job)
+    if not job["is_steered"] and (overall := loss_of(job)):
+        yield _running_check(job, overall)
 
 
 def print_job(console: Console, job: JobSummary) -> None:
@@ -149,14 +153,13 @@ def print_job(console: Console, job: JobSummary) -> None:
     say(console, words.new_calls(job.this_run.to_json()))
 
 
-def _running_check(job: JobSummary) -> str:
+def _running_check(job: JobSummary, overall: Loss) -> str:
     count, loss, error = (job.check[name] for name in ("tasks", "loss", "error"))
     sent = "batched or routed" if job.routes else "batched"
-    kept = _unchecked_share(job)
-    whole = f" Over the whole job, that is {words.points(-loss * kept)}" * (kept < 0.9)
-    above = ", which is above the budget" * (not job.alarms and (loss - error) * kept > job.budget)
-    most = loss_of(job)
-    bound = f" The job's loss is, {most.sureness} at most {most.bound * 100:z.1f}." if most else ""
+    differs = _unchecked_share(job) < 0.9
+    whole = f" Over the whole job, that is {words.points(-overall.value)}" * differs
+    above = ", which is above the budget" * (not job.alarms and overall.exceeds(job.budget))
+    bound = f" The job's loss is, {overall.sureness} at most {overall.bound * 100:z.1f}."
     return (
         f"The running check asked {words.plural(count, f'{sent} task')} alone too: that way of "
         f"asking changed them by {words.points(-loss)} points (standard error {error * 100:.1f})"

@@ -70,7 +70,7 @@ def _job_decision(job: JobSummary) -> Decision:
     if loss.bound <= job.budget * 1.001:
         tone: Verdict = "robust" if saving > 0 else "inconclusive"
         return Decision(tone, f"{saved}, within {batching.budget_in_words(job)}.")
-    if loss.value - loss.error > job.budget:
+    if loss.exceeds(job.budget):
         return Decision("fragile", f"{saved}, but the checks show more than the allowed loss.")
     return Decision("inconclusive", f"{saved}. The checks are too few to rule out a larger loss.")
 
