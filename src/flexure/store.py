@@ -143,7 +143,6 @@ class Store:
         # A commit is then one append, which outlives the process; a power cut may undo the last.
         self._db.executescript(
             "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA wal_autocheckpoint=8000;"
-            "PRAGMA cache_size=-4000;"
         )
         for number, script in enumerate(list(MIGRATIONS.values())[version:], version + 1):
             self._db.executescript(f"BEGIN; {script} PRAGMA user_version={number}; COMMIT;")

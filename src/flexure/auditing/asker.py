@@ -40,6 +40,14 @@ class Asker:
         batches = self._batches.values()
         return applicable([Asked(probe, each) for probe, done in batches for each in done.result()])
 
+    def finish(self) -> list[Asked]:
+        """The episodes as a rebuild has them, without the messages, which the store holds."""
+        asked, self._batches = self.asked(), {}
+        for place, (probe, episode) in enumerate(asked):
+            prompt = replace(episode.prompt, messages=())
+            asked[place] = Asked(probe, replace(episode, prompt=prompt))
+        return asked
+
 
 def applicable(asked: Sequence[Asked]) -> list[Asked]:
     """Leaves out the calls that were refused for their thinking budget, which measure nothing."""

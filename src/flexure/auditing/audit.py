@@ -192,7 +192,7 @@ class _Audit:
     async def finish(self, asker: Asker) -> Findings:
         """Judges the episodes, and completes the record with how the run went."""
         session, header, recorder = self.session, self.header, asker.recorder
-        record = Record(header, self.tasks, asker.asked(), self.earlier)
+        record = Record(header, self.tasks, asker.finish(), self.earlier)
         evidence, against = await _examine(record, session.runner.store, session.grading)
         header.stopped = str(session.runner.stopped) if session.runner.stopped else None
         header.judge = Bill(**session.judge.tally.total().to_json()) if session.judge else None

@@ -93,7 +93,9 @@ class Message:
     @property
     def content(self) -> str:
         """Its text alone."""
-        return "\n".join([part.text for part in self.parts if isinstance(part, Text)])
+        if len(parts := self.parts) == 1 and isinstance(parts[0], Text):
+            return parts[0].text
+        return "\n".join([part.text for part in parts if isinstance(part, Text)])
 
     @property
     def tool_calls(self) -> list[ToolCall]:

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal, NamedTuple, Protocol, get_args
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar, dataclass_transform, get_args
 
 from flexure.core.messages import Json, Message, ToolCall, as_tools, with_last_question
 
@@ -29,6 +29,16 @@ Stop = Literal["stop", "length", "refusal", "shortened", "unknown"]
 _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")
 
 Notify = Callable[[str], None]
+T = TypeVar("T")
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
+def read_only(cls: type[T]) -> type[T]:
+    """A dataclass that only the type checker keeps frozen, for what each call makes anew.
+
+    One that is frozen at run time takes four times as long to make.
+    """
+    return dataclass(slots=True, kw_only=True, unsafe_hash=True)(cls)
 
 
 def silent(message: str) -> None:
@@ -43,6 +53,8 @@ def letter(index: int) -> str:
 
 def question_in_full(question: str, context: str | None, choices: Sequence[str]) -> str:
     """Context, question and lettered options."""
+    if not (context or choices):
+        return question
     options = [f"{letter(index)}. {choice}" for index, choice in enumerate(choices)]
     return "\n".join([*filter(None, [context]), question, *options])
 
@@ -251,7 +263,7 @@ class Format(Protocol):
         """The text that a user's grader or a judge is shown."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@read_only
 class Prompt:
     """One call. `sample` names the phase and repeat ("baseline:0"), which keeps repeats apart.
 
@@ -302,7 +314,7 @@ class Prompt:
         return self.sample.partition(":")[0]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@read_only
 class Usage:
     """Token counts; None is unknown. `reasoning` is part of `output`.
 
@@ -388,7 +400,7 @@ class Transcript(NamedTuple):
         return cls(**stored)._replace(steps=tuple(map(Step.from_json, stored["steps"])))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@read_only
 class Reply:
     """What a finished call returned. `text` never holds reasoning; `raw` is the body as JSON."""
 
@@ -427,7 +439,7 @@ class Reply:
         return math.exp(total)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@read_only
 class Outcome:
     """How one slot of one prompt went. `position` counts from 1."""
 

@@ -229,11 +229,11 @@ def nested(path: str, value: Any) -> Body:
 def merged(*parts: Mapping[str, Any] | None) -> Body:
     """Lays each part over those before it, objects field by field. None removes a field."""
     whole: Body = {}
-    for part in parts:
-        for name, value in (part or {}).items():
+    for part in filter(None, parts):
+        for name, value in part.items():
             if value is None:
                 whole.pop(name, None)
-            elif isinstance(value, Mapping) and isinstance(whole.get(name), Mapping):
+            elif name in whole and isinstance(value, Mapping) and isinstance(whole[name], Mapping):
                 whole[name] = merged(whole[name], value)
             else:
                 whole[name] = value

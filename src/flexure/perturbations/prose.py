@@ -39,7 +39,9 @@ _LITERALS = (
     (?:\ is\ |\ ?[:=]\ ?)\w++""",
 )
 PROTECTED = re.compile(
-    "|".join((*_FORMULAS, *_LITERALS))
+    # None starts within a word or at a lone space, and saying so first saves most of the time.
+    r"(?!\B\w|\ [^ ])(?:"
+    + "|".join((*_FORMULAS, *_LITERALS))
     + r"""
     | ```.*?(?:```|\Z) | `[^`\n]+` | \[asy\].*?(?:\[/asy\]|\Z) | \$\$.*?\$\$
     | \\\$ | (?P<dollars>\$(?:\\.|[^$\\])+\$)
@@ -47,7 +49,7 @@ PROTECTED = re.compile(
     | \bhttps?://\S+ | \b[\w.+-]{1,64}@[\w.-]+
     | "[^"\n]{1,80}" | “[^”\n]{1,80}” | (?<!\w)['‘][^'’\n]{1,40}['’](?!\w)
     | ^(?:\ {4}|\t|>>>\ |\|)[^\n]*
-    """,
+    )""",
     re.DOTALL | re.MULTILINE | re.VERBOSE,
 )
 # A plain word: letters only, and not pressed against a digit, an operator or a call's bracket.
@@ -61,7 +63,7 @@ CODE = re.compile(
 )
 # Questions about the written form itself, to which any change of form is a change of problem.
 ABOUT_FORM = re.compile(
-    r"""\b(?:
+    r"""\b(?=\w)(?:
       spell\w* | misspel\w* | typos? | (?:upper|lower)[- ]?case | capitali[sz]\w+
     | capital\ letters? | punctuat\w+ | gramma\w+ | anagram\w* | palindrom\w+ | verbatim
     | translat\w+ | proofread\w* | rhym\w+ | syllables? | vowels? | consonants? | whitespace

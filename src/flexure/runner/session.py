@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from os.path import commonprefix
 from pathlib import Path
+from sys import intern
 from typing import Any, Generic, TypeVar
 
 from flexure.core import (
@@ -21,7 +22,7 @@ from flexure.core import (
     Usage,
 )
 from flexure.core.edits import edited, with_turns_edited
-from flexure.core.types import Transcript
+from flexure.core.types import Transcript, read_only
 from flexure.models.dialect import tools_length
 from flexure.outputs import Grade, Grading
 from flexure.prompts import Template
@@ -35,7 +36,7 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@read_only
 class Episode:
     """A prompt and what came of it. The reply's text stays in the store, under `key`.
 
@@ -85,7 +86,7 @@ class Episode:
             usage=reply.usage,
             seconds=reply.seconds,
             failure=call.cause_of_failure,
-            served_model=reply.model,
+            served_model=reply.model and intern(reply.model),
             transcript=reply.transcript,
         )
 
@@ -178,7 +179,7 @@ class Session:
             tasks,
             self.settings,
             condition=condition,
-            sample=sample,
+            sample=intern(sample),
             unscored=unscored,
             edits=tuple(edits),
         )
