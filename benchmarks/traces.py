@@ -59,7 +59,7 @@ def tau(data):
 
 def desk(row, base_url, api_key):
     """The demo's agent, with longer results, serving several customers in one conversation."""
-    turns, more = [{"role": "system", "content": shop.SYSTEM}], {"history": ["paid", "sent"] * 12}
+    turns, more = [{"role": "system", "content": shop.SYSTEM}], {"shop": "Fern and Sons"}
     for request in (row["request"], row["next_request"]):
         turns.append({"role": "user", "content": request})
         while turns[-1]["role"] != "assistant":

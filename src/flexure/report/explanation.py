@@ -39,7 +39,9 @@ def flips_in_words(found: Explanation) -> str:
     if found.undecided:
         sentence += f" {found.undecided:,} could not be decided."
     if found.passed_over:
-        sentence += f" They are a sample of the {found.flips + found.passed_over:,}."
+        # An audit's page also counts the flips that mended an answer.
+        which = " that broke a right answer" if found.measure == "accuracy" else ""
+        sentence += f" They are a sample of the {found.flips + found.passed_over:,}{which}."
     return sentence
 
 
