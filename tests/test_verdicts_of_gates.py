@@ -166,6 +166,14 @@ def test_files_for_ci_replace_neither_a_run_nor_each_other(cli, command):
     assert "no result" in Path("summary.md").read_text()
 
 
+def test_an_unreadable_task_file_leaves_no_earlier_pass():
+    flexure.audit(rows(10), Reviewer(), labels=["positive", "negative"], markdown="summary.md")
+    assert "no result" not in Path("summary.md").read_text()
+    with pytest.raises(flexure.InputError, match="gone"):
+        flexure.audit("gone.csv", Reviewer(), markdown="summary.md")
+    assert "no result" in Path("summary.md").read_text()
+
+
 @pytest.mark.parametrize("corrected", [0, 6])
 def test_a_gate_says_when_the_references_have_changed(corrected):
     audit(tasks := rows(20), Reviewer(), "last")

@@ -62,9 +62,9 @@ def is_running(pid):
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        ("crash", r"(?s)it crashed without calling the gateway.*RuntimeError: the shelf fell$"),
+        ("crash", r"(?s)it crashed without calling the gateway.*RuntimeError: the shelf fell\nAn"),
         ("crash_later", r"(?s)it crashed\. Its standard error ended.*the shelf fell$"),
-        ("ignore", "it ended without calling the gateway. It must take .* OPENAI_BASE_URL"),
+        ("ignore", "it ended without calling the gateway.\nAn agent must take .* OPENAI_BASE_URL"),
     ],
 )
 def test_an_agent_that_never_works_stops_the_run_early(form, fault, words):

@@ -42,6 +42,7 @@ from flexure.runner import AnyModel, Done, RunOptions
 from flexure.runner.options import RUNS_FOLDER, folder_name
 from flexure.runner.reuse import close_runs
 from flexure.tasks import TaskSet
+from flexure.tasks.task_set import protect_tasks
 
 COMPARISON_FOLDER = RUNS_FOLDER / "comparison"
 # The suffixes of prompts, rows, functions and a run's files, which --junit must not replace.
@@ -215,14 +216,13 @@ def target_opener(options: AuditOptions) -> OpenTarget:
 def source_for_ci(
     tasks: Any, options: AuditOptions, flags: Flags, junit: AnyPath | None, markdown: AnyPath | None
 ) -> TaskSet:
-    """Reads the tasks, and takes back an earlier run's verdict, since this run may give none."""
-    for_agent = options.agent is not None
-    read = partial(flags.source, for_agent=for_agent, takes_service=True)
-    source = tasks if isinstance(tasks, TaskSet) else read(tasks)
-    source.protect_from(*(Path(each) for each in (junit, markdown) if each))
+    """Takes back an earlier run's verdict, since this run may give none, and reads the tasks."""
+    protect_tasks(tasks, junit, markdown)
     if not flags.run.dry_run:
         withdraw_for_ci(junit, markdown)
-    return source
+    if isinstance(tasks, TaskSet):
+        return tasks
+    return flags.source(tasks, for_agent=options.agent is not None, takes_service=True)
 
 
 def reopen_audit(

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
 from difflib import SequenceMatcher
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from flexure.core.messages import Message
@@ -34,7 +35,7 @@ def row_edit(**changes: Any) -> Edit:
 def spliced(value: S, edits: Iterable[Edit]) -> S:
     """The text or the tuple with these edits made. They must not overlap."""
     pieces, done = [], 0
-    for edit in sorted(edits, key=lambda edit: (edit.start, edit.end)):
+    for edit in sorted(edits, key=attrgetter("start", "end")):
         pieces += [value[done : edit.start], edit.new]
         done = edit.end
     pieces.append(value[done:])

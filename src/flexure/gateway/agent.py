@@ -319,11 +319,12 @@ class Agent(Target):
 
 def _complaint(program: Program, transcript: Transcript) -> str:
     what: str = transcript.fault or "ended"
-    if not transcript.steps:
-        what += (
-            " without calling the gateway. It must take its server and key from OPENAI_BASE_URL "
-            "and OPENAI_API_KEY, from ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY, or as a function "
-            "from `base_url` and `api_key`"
-        )
     said = f" Its standard error ended:\n{transcript.stderr}" if transcript.stderr else ""
+    if not transcript.steps:
+        what += " without calling the gateway"
+        said += (
+            "\nAn agent must take its server and key from OPENAI_BASE_URL and OPENAI_API_KEY, from "
+            "ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY, or as a function from `base_url` and "
+            "`api_key`."
+        )
     return f"no episode of `{program.label}` has gone well: it {what}.{said}"

@@ -98,16 +98,15 @@ def read_reply(body: Any) -> Reply:
     message = choice.get("message")
     if not isinstance(message, dict) and stop not in _CUT_SHORT:
         raise CallError(f"the reply holds no message: {json.dumps(body)}", "server")
-    text, reasoning, old_reasoning, refusal = (
-        _text(mapping(message).get(name)) for name in _TEXT_FIELDS
-    )
-    calls = _tool_calls(mapping(message))
+    message = mapping(message)
+    text, reasoning, old_reasoning, refusal = map(_text, map(message.get, _TEXT_FIELDS))
+    calls = _tool_calls(message)
     if calls and reason in ("tool_calls", "function_call"):
         stop = "stop"
     reply = Reply(
         text=text or refusal,
         tool_calls=calls,
-        reasoning=reasoning or old_reasoning or _thoughts(mapping(message).get("content")),
+        reasoning=reasoning or old_reasoning or _thoughts(message.get("content")),
         stop="refusal" if refusal else stop,
         usage=usage,
         model=_text(body.get("model")) or None,
@@ -140,9 +139,8 @@ def _thoughts(content: Any) -> str:
 
 
 def read_usage(usage: Body) -> Usage:
-    read, written, total = (
-        as_count(usage.get(f"{name}_tokens")) for name in ("prompt", "completion", "total")
-    )
+    counts = map(usage.get, ("prompt_tokens", "completion_tokens", "total_tokens"))
+    read, written, total = map(as_count, counts)
     details = mapping(usage.get("completion_tokens_details"))
     reasoning = as_count(details.get("reasoning_tokens", usage.get("reasoning_tokens")))
     # Gemini counts thinking in the total alone.

@@ -46,7 +46,7 @@ PROTECTED = re.compile(
     | ```.*?(?:```|\Z) | `[^`\n]+` | \[asy\].*?(?:\[/asy\]|\Z) | \$\$.*?\$\$
     | \\\$ | (?P<dollars>\$(?:\\.|[^$\\])+\$)
     | \\[A-Za-z]+(?:\{(?:[^{}]|\{[^{}]*\})*\})*
-    | \bhttps?://\S+ | \b[\w.+-]{1,64}@[\w.-]+
+    | \bhttps?://\S+ | \b[\w.+-]{1,64}+@[\w.-]+
     | "[^"\n]{1,80}" | “[^”\n]{1,80}” | (?<!\w)['‘][^'’\n]{1,40}['’](?!\w)
     | ^(?:\ {4}|\t|>>>\ |\|)[^\n]*
     )""",
@@ -62,7 +62,7 @@ CODE = re.compile(
     re.MULTILINE,
 )
 # Questions about the written form itself, to which any change of form is a change of problem.
-ABOUT_FORM = re.compile(
+_ABOUT_FORM = re.compile(
     r"""\b(?=\w)(?:
       spell\w* | misspel\w* | typos? | (?:upper|lower)[- ]?case | capitali[sz]\w+
     | capital\ letters? | punctuat\w+ | gramma\w+ | anagram\w* | palindrom\w+ | verbatim
@@ -75,7 +75,7 @@ ABOUT_FORM = re.compile(
     | how\ many\ \W?[a-z]\W{0,2}s\ (?:are|in|does) | how\ many\ times\ does\ \S+\ (?:appear|occur)
     | how\ do\ you\ say
     )\b""",
-    re.IGNORECASE | re.VERBOSE,
+    re.VERBOSE,
 )
 PRONOUN = re.compile(
     r"\b(?:he|she|it|they|him|her|them|his|hers|its|their|theirs|this|that|these|those)\b", re.I
@@ -109,6 +109,11 @@ def segments(text: str) -> list[tuple[str, bool]]:
         pieces += [(text[start : match.start()], True), (match[0], False)]
         start = position = match.end()
     return [piece for piece in [*pieces, (text[start:], True)] if piece[0]]
+
+
+def is_about_form(question: str) -> bool:
+    # In lower case, since re.IGNORECASE makes the search three times as slow.
+    return bool(_ABOUT_FORM.search(question.lower()))
 
 
 def has_code(text: str) -> bool:
@@ -178,7 +183,7 @@ _ABBREVIATION = re.compile(
 
 def rewording(task: Task, spans: Iterable[tuple[int, int, str]]) -> list[Edit]:
     """Edits of the question from (start, end, new text). None where it asks about its own form."""
-    if ABOUT_FORM.search(task.question):
+    if is_about_form(task.question):
         return []
     text = task.question
     # An audit holds all its edits, and the same few words recur in them.

@@ -7,7 +7,7 @@ from random import Random
 from flexure.core import Edit, Task, letter
 from flexure.core.edits import row_edit
 from flexure.outputs import output_of
-from flexure.perturbations.prose import ABOUT_FORM, segments, splice
+from flexure.perturbations.prose import is_about_form, segments, splice
 from flexure.perturbations.surface import CASED
 from flexure.perturbations.word_classes import FUNCTION_WORDS
 
@@ -96,7 +96,8 @@ def rename_variables(task: Task, rng: Random) -> list[Edit]:
     # Free text may mention a variable in ways that cannot be mapped back.
     if output_of(task).may_quote or task.context or "antiderivative_of" in task.metadata:
         return []
-    if any(each.search(task.question) for each in (CUSTOMARY, UNNAMED_ORDER, ABOUT_FORM)):
+    question = task.question
+    if CUSTOMARY.search(question) or UNNAMED_ORDER.search(question) or is_about_form(question):
         return []
     formulas = task.answers if output_of(task).holds_variables else ()
     pieces = [piece for text in (task.question, *task.choices) for piece in _pieces(text)]

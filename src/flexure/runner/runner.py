@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections import Counter, deque
+from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -138,7 +138,7 @@ class Runner:
                 deadline.reschedule(asyncio.get_running_loop().time() + GRACE)
 
     async def _call_with_retries(self, key: str, prompt: Prompt) -> Call:
-        attempts: Counter[bool] = Counter()
+        attempts = {False: 0, True: 0}  # By whether a rate limit ended them.
         spent, answered = 0.0, self.tally.paid.calls
         while not self.stopped:
             outcome, seconds = await self._attempt(key, prompt)
@@ -199,16 +199,17 @@ class Runner:
     async def _call(self, prompt: Prompt) -> Reply | None:
         self.tally.begin_call()
         deadline = asyncio.timeout(None)
-        with suppress(TimeoutError):
+        try:
             async with deadline:
                 self._deadlines.add(deadline)
                 try:
                     return await self._call_model(self.credentials.to_send(prompt))
                 finally:
                     self._deadlines.discard(deadline)
-        if not deadline.expired():
-            raise CallError("the call timed out", "connection")
-        return None
+        except TimeoutError:
+            if deadline.expired():
+                return None
+            raise CallError("the call timed out", "connection") from None
 
     async def _call_model(self, prompt: Prompt) -> Reply:
         """Log-probabilities are only a wish: where they are refused, it asks without them."""

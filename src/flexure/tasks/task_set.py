@@ -4,6 +4,7 @@ import hashlib
 import heapq
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -105,7 +106,7 @@ def _open(source: Any, options: ReadOptions, spec: PromptSpec, notify: Notify) -
     """Returns the source's short name and its rows."""
     if not isinstance(source, str | os.PathLike):
         return "tasks", read_memory(source)
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's own raises on ~nobody)
+    path = _expanded(source)
     if (name := str(path).lower()) in SOURCES and not path.is_file():
         return name, replace(read_memory(SOURCES[name](notify)), label=name)
     # The header of a table is known by a column that the prompt names.
@@ -210,10 +211,7 @@ class TaskSet:
 
     def protect_from(self, *outputs: Path | None) -> None:
         """Refuses, before any call is paid for, a file that is unwritable or holds the tasks."""
-        for output in (Path(each) for each in outputs if each):
-            require_writable(output)
-            if self.path and output.exists() and output.samefile(self.path):
-                raise InputError(f"writing {output} would overwrite the tasks: choose another name")
+        protect_tasks(self.path, *outputs)
 
     def with_rows(self, rows: Sequence[Row]) -> "TaskSet":
         """Returns the tasks of other rows, read with the columns and kinds of these."""
@@ -240,6 +238,21 @@ class TaskSet:
         blank = dict.fromkeys(self.columns)
         for _, row in (self._table.written or self._table.records)():
             yield blank | {str(name): value for name, value in row.items()}
+
+
+def protect_tasks(source: object, *outputs: str | os.PathLike[str] | None) -> None:
+    """Refuses an output that is unwritable, or that is the file which the source is or names."""
+    given = source.path if isinstance(source, TaskSet) else source
+    path = _expanded(given) if isinstance(given, str | os.PathLike) else None
+    for output in (Path(each) for each in outputs if each):
+        require_writable(output)
+        with suppress(OSError):  # Either may not exist.
+            if path and output.samefile(path):
+                raise InputError(f"writing {output} would overwrite the tasks: choose another name")
+
+
+def _expanded(source: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(source))  # noqa: PTH111 (Path's own raises on ~nobody)
 
 
 def sample_tasks(tasks: Iterable[Task], limit: int | None, seed: int) -> list[Task]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from flexure.core import Task
 from flexure.outputs import output_of
-from flexure.perturbations.prose import ABOUT_FORM, is_english, prose_words, sentences
+from flexure.perturbations.prose import is_about_form, is_english, prose_words, sentences
 from flexure.probes.probe import NEVER_APPLIES, Probe, Study
 from flexure.probes.rewriting.rewriter import NOT_ANSWERED, RewriteOptions
 from flexure.probes.rewriting.styles import PARAPHRASE, REGISTERS, REORDER, Style, translation
@@ -33,7 +33,7 @@ def _texts(task: Task) -> dict[str | None, Task]:
 def _fits(style: Style, task: Task) -> bool:
     """Whether the style applies. A question about its own wording cannot be reworded."""
     text = task.question
-    if ABOUT_FORM.search(text) or not prose_words(text):
+    if is_about_form(text) or not prose_words(text):
         return False
     if style.change == "language":
         # An answer in words would come in the other language, and be graded in this one.

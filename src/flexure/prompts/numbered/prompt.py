@@ -76,10 +76,11 @@ class Numbered(Format):
         sections, in_doubt = _sections(text, tasks)
         if not cut_off and not any(sections):
             return [Slot(fault=declined(text) or "no_answer", is_final=True)] * len(tasks)
-        return [
-            _slot(task, None if at in unscored else section, cut_off)._replace(is_doubtful=in_doubt)
+        slots = [
+            _slot(task, None if at in unscored else section, cut_off)
             for at, (task, section) in enumerate(zip(tasks, sections, strict=True))
         ]
+        return [slot._replace(is_doubtful=True) for slot in slots] if in_doubt else slots
 
     def for_grader(self, task: Task, slot: Slot) -> str:
         if slot.answer and output_of(task).is_prose:
