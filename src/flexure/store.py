@@ -111,7 +111,7 @@ class Store:
     """Replies by key, the calls that were given up, and the documents that describe a run.
 
     Each run writes a generation of its own, and reads those from `oldest` to that one. Replies
-    outside that range stay in the file.
+    outside that range stay in the file, so a run can ask anew without deleting any.
     """
 
     def __init__(self, folder: Path | None, *, writing: bool = True) -> None:
