@@ -12,7 +12,8 @@ from aiohttp import web
 
 import flexure
 import flexure.ray
-from tests.simulator import ITEM, Simulated, parcel_rows, serving, truth
+from flexure.runner.reuse import SAMPLE
+from tests.simulator import FIRST, ITEM, Simulated, parcel_rows, serving, truth
 
 # The empty row that follows them lies beyond those that are read to detect the columns.
 ROWS, BATCH = 2000, 100
@@ -72,7 +73,8 @@ def main():
             return sorted(answers, key=lambda row: row["size"])
 
         answers, paid = job(), len(server.bodies)
-        assert job(batch_size=170, workers=1) == answers and len(server.bodies) == paid
+        assert job(batch_size=170, workers=1) == answers
+        assert len(server.bodies) == paid + SAMPLE  # The check that the model is the same.
 
     assert len(list(Path().glob("flexure-runs/ray--*/journals"))) == 1
     assert [{name: row[name] for name in rows[0]} for row in answers] == rows
@@ -109,6 +111,24 @@ def own_prompt():
     assert max(row["size"] for row in alone) == 1 and Path("notes/journals").is_dir()
 
 
+def changed_model():
+    model = Simulated(lambda seen: 1)
+
+    def job(count):
+        rows, before = ray.data.from_items(list(parcel_rows(count, False))), len(server.bodies)
+        options = {"base_url": server.url, "size": 4, "check_share": 0, "workers": 1, "out": "m"}
+        answers = flexure.ray.answer(rows, "vllm/clerk", kind="number", **options).take_all()
+        items = [int(ITEM.search(row["question"])[1]) - FIRST for row in answers]
+        right = sum(row["answer"] == str(truth(n)) for row, n in zip(answers, items, strict=True))
+        return right, len(server.bodies) - before
+
+    with serving(model) as server:
+        assert [job(80), job(80), job(100)] == [(80, 20), (80, 0), (100, SAMPLE + 5)]
+        model.answer = lambda seen: truth(seen.item) + 1
+        assert (runs := [job(120), job(120)]) == [(0, 2 * SAMPLE + 30), (0, 0)], runs
+    assert Path("m/journals").is_dir() and Path("m/journals-2").is_dir()
+
+
 if __name__ == "__main__":
     assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
     context = ray.init(num_cpus=1, include_dashboard=False, object_store_memory=100 * 2**20)
@@ -116,5 +136,6 @@ if __name__ == "__main__":
         assert context.address_info["node_ip_address"] in ("127.0.0.1", "::1")
         main()
         own_prompt()
+        changed_model()
     finally:
         ray.shutdown()

@@ -5,7 +5,8 @@ the budget for itself. `out` must be a mounted path, and not a bucket.
 """
 
 import logging
-from contextlib import closing
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -30,14 +31,16 @@ from flexure.core import InputError
 from flexure.options import Count, checked
 from flexure.outputs.json_values import as_json
 from flexure.report.export import AnswerColumns, AnswerLine
-from flexure.runner import AnyModel, Purpose, RunOptions, Watch, open_session, run_sync
-from flexure.runner.journal import JournalStore
+from flexure.runner import AnyModel, Purpose, RunOptions, Session, Watch, open_session, run_sync
+from flexure.runner.journal import JournalStore, latest_journals, new_journals
+from flexure.runner.reuse import Generations, Reuse
 from flexure.runner.sync import Interruption
 from flexure.store import Store, digest_of
 from flexure.tasks import PromptOptions, ReadOptions, TaskSet
 
 try:
     import pyarrow
+    import ray
     from ray.data import ActorPoolStrategy
 except ImportError as error:
     raise ImportError(f"flexure.ray needs Flexure's extra `ray`: {error}") from error
@@ -74,7 +77,8 @@ def answer(
 
     Each of the `workers` takes `batch_size` rows at a time. The other keywords are the flags of
     `flexure answer` for your own prompt, calling the model and reading the tasks. Answers are kept
-    in the folder `out`, which on a cluster every node must share, and are not bought again.
+    in the folder `out`, which on a cluster every node must share, and are not bought again
+    unless the model has changed.
     """
     run, read, prompt = split_options(options, RunOptions, ReadOptions, PromptOptions)
     if (plan is None) == (size is None):
@@ -96,8 +100,12 @@ def answer(
         embeddings_url=embeddings_url,
     )
     given = BatchPlan.load(Path(plan)) if plan else None
-    sample = _detect(dataset, Flags(run, read, prompt), given)
+    head = _first_rows(dataset)
+    sample = _detect(head, Flags(run, read, prompt), given)
     work = run_sync(_Work.prepare(model, run, what, sample, given), Interruption())
+    # As a task, since only the workers need have the keys.
+    if work.journals.is_dir() and ray.get(_has_changed.remote(work, head)):
+        work = replace(work, journals=new_journals(work.journals.parent))
     # Ray repeats whole blocks when a worker dies, so they are cut down to a batch.
     return dataset.repartition(target_num_rows_per_block=batch_size).map_batches(
         _Worker,
@@ -110,13 +118,16 @@ def answer(
     )
 
 
-def _detect(dataset: Any, flags: Flags, plan: BatchPlan | None) -> TaskSet:
-    """Settles the columns and kinds once, so that all blocks are read alike."""
+def _first_rows(dataset: Any) -> list[dict[str, Any]]:
     if not hasattr(dataset, "map_batches"):
         raise InputError(f"expected a Ray Data dataset, not {type(dataset).__name__}")
     head = dataset.limit(ROWS_TO_DETECT).iter_batches(batch_format="pyarrow")
-    first = [row for table in head for row in table.to_pylist()]
-    sample = flags.source(first, _log.info, one_per_row=True)
+    return [row for table in head for row in table.to_pylist()]
+
+
+def _detect(head: list[dict[str, Any]], flags: Flags, plan: BatchPlan | None) -> TaskSet:
+    """Settles the columns and kinds once, so that all blocks are read alike."""
+    sample = flags.source(head, _log.info, one_per_row=True)
     if plan:
         sample = run_sync(match_tasks(plan, sample, _log.warning), Interruption())
     rows = zip(sample, sample.rows(), strict=True)
@@ -158,7 +169,7 @@ class _Work:
         # Rows that were batched under one plan, size or budget are not taken over by another.
         name = digest_of(plan.as_read or plan.to_json())[:12]
         folder = run.folder("ray", session.runner.model.name).resolve()
-        return cls(model, run, options, sample, name, plan, limits, folder / "journals")
+        return cls(model, run, options, sample, name, plan, limits, latest_journals(folder))
 
     def open_store(self) -> Store:
         try:
@@ -169,20 +180,45 @@ class _Work:
             _log.warning("Answers are not kept for a restart, so give a shared `out`: %s", error)
             return Store(None)
 
+    @asynccontextmanager
+    async def _engine(
+        self, session: Session, tasks: TaskSet, watch: Watch
+    ) -> AsyncIterator[Engine]:
+        async with (
+            open_routes(session, self.options, watch, self.plan.routes) as routes,
+            open_encoder(self.plan.features, self.options, session, watch) as encode,
+        ):
+            limits = replace(self.limits, block=digest_of([digest(task) for task in tasks])[:12])
+            order = order_of(tasks, limits, session)
+            sorter = ByPlan(self.plan, encode, session.template)
+            yield await Engine.open(StoredRows(self.name, session), routes, order, sorter, limits)
+
+    async def has_changed(self, head: list[dict[str, Any]], store: JournalStore) -> bool:
+        """Checks the stored answers of the first rows against the model, as any job does."""
+        tasks, watch = self.sample.with_rows(head), Watch(notify=_log.warning)
+        store.catch_up_as_earlier_run()
+        async with open_session(
+            self.model, self.run, tasks, watch, Purpose("answer"), store
+        ) as session:
+            runs = Generations(session.runner, "answer", asks_anew=False, keeps_generation=False)
+            reuse = Reuse(session.runner, runs, session.reader, watch.notify)
+            if len(head) == ROWS_TO_DETECT:  # The later rows may be stored or new.
+                reuse.note_unsampled()
+                reuse.note_new()
+            async with self._engine(replace(session, reuse=reuse), tasks, watch) as engine:
+                await engine.check_stored(tasks)
+            if session.runner.stopped:
+                raise session.runner.stopped
+        return store.oldest > 0
+
     async def answer(
         self, rows: list[dict[str, Any]], store: Store, watch: Watch
     ) -> list[AnswerLine]:
-        tasks, plan = self.sample.with_rows(rows), self.plan
+        tasks = self.sample.with_rows(rows)
         async with (
             open_session(self.model, self.run, tasks, watch, Purpose("answer"), store) as session,
-            open_routes(session, self.options, watch, plan.routes) as routes,
-            open_encoder(plan.features, self.options, session, watch) as encode,
+            self._engine(session, tasks, watch) as engine,
         ):
-            limits = replace(self.limits, block=digest_of([digest(task) for task in tasks])[:12])
-            order, sorter = order_of(tasks, limits, session), ByPlan(plan, encode, session.template)
-            engine = await Engine.open(
-                StoredRows(self.name, session), routes, order, sorter, limits
-            )
             await engine.answer()
             lines = [answer_line(task, row) async for task, _, row in engine.stream.final(tasks)]
             if session.runner.stopped:
@@ -194,6 +230,14 @@ class _Work:
         if failed := sum(line["status"] == "failed" for line in lines):
             watch.notify(f"{failed:,} rows have no answer: a call failed, or a question is empty.")
         return lines
+
+
+@ray.remote(num_cpus=0)
+def _has_changed(work: _Work, head: list[dict[str, Any]]) -> bool:
+    with closing(work.open_store()) as store:
+        if not isinstance(store, JournalStore):
+            return False
+        return run_sync(work.has_changed(head, store), Interruption())
 
 
 class _Worker:

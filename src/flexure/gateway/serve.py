@@ -69,6 +69,8 @@ async def open_proxy(
             notify("This plan batches nothing, so every request passes through.")
         elif not options.merge_anonymous:
             notify("Only requests that name one `user` share a prompt (see --merge-anonymous).")
+        if plan.batches and plan.evidence.get("from_job"):
+            notify("A job left this plan, so its budget is unproven. `flexure plan` proves one.")
         yield await stack.enter_async_context(server.listening())
 
 

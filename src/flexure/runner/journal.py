@@ -8,6 +8,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -22,6 +23,25 @@ _SETTLE_IF_LATER = """
     ON CONFLICT DO UPDATE SET generation = excluded.generation, body = excluded.body
     WHERE excluded.generation > generation
 """
+
+
+def latest_journals(folder: Path) -> Path:
+    """Where a run folder keeps the journals of today's model. Each change of it starts another."""
+    return _journals(folder, max(1, _count(folder)))
+
+
+def new_journals(folder: Path) -> Path:
+    """Starts the next, which later runs then use too."""
+    (journals := _journals(folder, _count(folder) + 1)).mkdir(exist_ok=True)
+    return journals
+
+
+def _count(folder: Path) -> int:
+    return next(number for number in count() if not _journals(folder, number + 1).is_dir())
+
+
+def _journals(folder: Path, number: int) -> Path:
+    return folder / ("journals" if number == 1 else f"journals-{number}")
 
 
 class JournalStore(Store):
@@ -48,6 +68,16 @@ class JournalStore(Store):
             for path in set(self._path.parent.glob("*.jsonl")) - {self._path}:
                 for record in self._unread(path):
                     self._take(record)
+
+    def catch_up_as_earlier_run(self) -> None:
+        """Takes in all the journals as one older generation, so that they can be checked."""
+        self.catch_up()
+        # A check's keys hold its generation, and must not be those of an earlier check.
+        self.generation = self._step
+
+    def generation_of(self, key: str) -> int | None:
+        """Unknown: a settled row has its step in that place."""
+        return None
 
     def put(self, key: str, model: str, prompt: Prompt, reply: Reply) -> None:
         fields = asdict(replace(reply, raw=None)) | {"tool_calls": calls_to_json(reply)}
