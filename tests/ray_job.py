@@ -1,6 +1,7 @@
 """The job of `test_ray.py`, which starts it with the environment that keeps Ray on loopback."""
 
 import os
+import shutil
 import signal
 from collections import Counter
 from pathlib import Path
@@ -13,6 +14,7 @@ from aiohttp import web
 import flexure
 import flexure.ray
 from flexure.runner.reuse import SAMPLE
+from tests import released_own
 from tests.simulator import FIRST, ITEM, Simulated, parcel_rows, serving, truth
 
 # The empty row that follows them lies beyond those that are read to detect the columns.
@@ -129,6 +131,19 @@ def changed_model():
     assert Path("m/journals").is_dir() and Path("m/journals-2").is_dir()
 
 
+class Absent(released_own.Reviewer):
+    async def __call__(self, prompt):
+        raise flexure.core.StopRun("a stored answer was bought again")
+
+
+def released_journals():
+    shutil.copytree(released_own.FOLDER / "ray_job", "released")
+    answers = released_own.ray_job(Absent(), "released")
+    labels = {row["id"]: row["label"] for row in released_own.rows(40)}
+    assert {row["id"]: row["answer"] for row in answers} == labels
+    assert max(row["size"] for row in answers) == 5
+
+
 if __name__ == "__main__":
     assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
     context = ray.init(num_cpus=1, include_dashboard=False, object_store_memory=100 * 2**20)
@@ -137,5 +152,6 @@ if __name__ == "__main__":
         main()
         own_prompt()
         changed_model()
+        released_journals()
     finally:
         ray.shutdown()

@@ -93,6 +93,17 @@ def plan(model, out):
     return flexure.plan(rows(80, False), model, sizes="4", max_drop=8, out=out, **REVIEWS)
 
 
+def ray_job(model, out):
+    """Needs a running Ray, which `tests/ray_job.py` starts."""
+    import ray
+
+    import flexure.ray
+
+    dataset = ray.data.from_items(rows(40, references=False))
+    options = {name: value for name, value in REVIEWS.items() if name != "quiet"}
+    return flexure.ray.answer(dataset, model, size=5, workers=1, out=out, **options).take_all()
+
+
 def finished_job(model, out):
     return flexure.answer(rows(300, False), model, sizes="4", max_drop=8, out=out, **REVIEWS)
 
