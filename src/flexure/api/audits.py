@@ -1,7 +1,7 @@
 """`flexure.audit` and `flexure.compare`: running audits, and writing their files."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import fields, replace
 from functools import partial
@@ -201,16 +201,16 @@ def make_audit(
     source = source_for_ci(tasks, options, flags, junit, markdown)
     with Keeper(AUDIT, EXPLANATION, notify=notifier(flags.quiet)) as keeper:
         work = partial(run_audit, source, model, options, flags.run, command=command, series=series)
-        work = partial(work, open_target=target_opener(options))
+        work = partial(work, open_target=target_opener(options.agent, options.max_steps))
         return _write_audit(wait_for(work, flags.quiet, keeper), junit, markdown)
 
 
-def target_opener(options: AuditOptions) -> OpenTarget:
-    if options.agent is None:
+def target_opener(agent: str | Callable[..., Any] | None, max_steps: int) -> OpenTarget:
+    if agent is None:
         return nullcontext
     from flexure.gateway.agent import open_agent  # Only an agent needs the server.
 
-    return partial(open_agent, agent=options.agent, max_steps=options.max_steps)
+    return partial(open_agent, agent=agent, max_steps=max_steps)
 
 
 def source_for_ci(

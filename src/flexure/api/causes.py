@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from rich.console import Console
 
-from flexure.api.audits import write_report
+from flexure.api.audits import target_opener, write_report
 from flexure.api.earlier import EXPLANATION, HARDENING, Keeper
 from flexure.api.keywords import (
     AnyPath,
@@ -109,12 +109,8 @@ def make_hardened(
     flags: Flags,
 ) -> Hardened:
     source = flags.source(tasks, for_agent=options.agent is not None)
-    work = partial(run_harden, source, model, options, flags.run)
-    if options.agent is not None:
-        from flexure.gateway.agent import open_agent  # Only an agent needs the server.
-
-        opening = partial(open_agent, agent=options.agent, max_steps=options.max_steps)
-        work = partial(work, open_target=opening)
+    opener = target_opener(options.agent, options.max_steps)
+    work = partial(run_harden, source, model, options, flags.run, open_target=opener)
     with Keeper(HARDENING, notify=notifier(flags.quiet)) as keeper:
         done = wait_for(work, flags.quiet, keeper)
     return Hardened(done, done.details.to_json() if done.details else {})

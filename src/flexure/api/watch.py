@@ -79,7 +79,8 @@ def make_round(
     run, asking = flags.run, options.for_audit()
     if run.batch_flag:
         raise InputError(f"a round measures the model as it is now, so leave out {run.batch_flag}")
-    source, opener = source_for_ci(tasks, asking, flags, junit, markdown), target_opener(asking)
+    source = source_for_ci(tasks, asking, flags, junit, markdown)
+    opener = target_opener(asking.agent, asking.max_steps)
     name = load_model(model, base_url=run.base_url, service=run.service).name
     folder = run.folder(source.name, name)
     source.protect_from(*(folder / each for each in (Watched._file, PAGE, HISTORY_FILE)))

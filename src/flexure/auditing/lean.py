@@ -135,12 +135,13 @@ def _of_steps(
     sides: tuple[list[Billed], list[Billed]] = [], []
     for id, episodes in plain.items():
         task = evidence.tasks[id]
-        before = _counted(_estimated(task, _PLAIN, header), episodes)
+        estimate = _estimated(task, _PLAIN, header)
+        before = _counted(estimate, episodes)
         after = _estimated(task, policy, header)
         if id in lean:
             after = _counted(after, lean[id])
         else:
-            scale = before.input / _estimated(task, _PLAIN, header).input
+            scale = before.input / estimate.input
             after = Billed(after.input * scale, after.repeated * scale, before.output)
         sides[0].append(before)
         sides[1].append(after)

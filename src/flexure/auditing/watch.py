@@ -12,6 +12,7 @@ from statistics import mode
 from typing import Annotated
 
 from flexure.auditing.audit import Findings, OpenTarget, measure_of, run_audit
+from flexure.auditing.notes import not_run_note
 from flexure.auditing.options import NO_PROBES, AuditOptions
 from flexure.auditing.regression import (
     Earlier,
@@ -294,8 +295,7 @@ def _notes(audit: AuditSummary, latest: Round) -> Iterator[str]:
     ungraded = counts.get("ungraded", 0) if audit.measure == "accuracy" else 0
     if left_out := counts.get("failed", 0) + ungraded:
         yield f"{left_out:,} answers are left out: too long to ask, or the judge gave no verdict."
-    for skipped in audit.skipped:
-        yield f"{skipped.name} was not run: {skipped.reason}."
+    yield from map(not_run_note, audit.skipped)
 
 
 def _commonest_failure(evidence: Evidence) -> str:

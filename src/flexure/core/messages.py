@@ -201,10 +201,14 @@ def with_last_question(turns: Sequence[Message], edit: Callable[[str], str]) -> 
     return (*turns[:at], turns[at].saying(edit(turns[at].content)), *turns[at + 1 :])
 
 
+def system_turns(turns: Sequence[Message]) -> list[Message]:
+    """The turns of the system prompt, with which a conversation opens."""
+    return list(takewhile(lambda turn: turn.role in SYSTEM_ROLES, turns))
+
+
 def with_system_words(turns: Sequence[Message], words: str) -> tuple[Message, ...]:
     """The conversation with these words as the last paragraph of its system prompt."""
-    opening = list(takewhile(lambda turn: turn.role in SYSTEM_ROLES, turns))
-    if not opening:
+    if not (opening := system_turns(turns)):
         return (Message("system", words), *turns)
     *earlier, last = opening
     if last.content.endswith(words):

@@ -30,7 +30,8 @@ def with_lean_context(
             edited = api.edited(body, turns, edits) if edits and not is_out_of_reach else body
             state = "out_of_reach" if is_out_of_reach else "whole" if edited == body else "lean"
             metrics.lean_requests.labels(state).inc()
-            before, after = (json.dumps(each, ensure_ascii=False) for each in (body, edited))
+            before = json.dumps(body, ensure_ascii=False)
+            after = json.dumps(edited, ensure_ascii=False) if state == "lean" else before
             metrics.lean_tokens.labels("received").inc(len(before) / CHARACTERS_PER_TOKEN)
             saved = max(0, len(before) - len(after)) / CHARACTERS_PER_TOKEN
             metrics.lean_tokens.labels("saved").inc(saved)

@@ -5,11 +5,10 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
 from typing import Any, Literal, NamedTuple, Protocol
 
 from flexure.core import InputError, Json, Message, Prompt, Reply, Settings, with_last_question
-from flexure.core.messages import SYSTEM_ROLES
+from flexure.core.messages import SYSTEM_ROLES, system_turns
 from flexure.models.schema_rules import OPENAI, SchemaRules, fitted
 from flexure.outputs.json_values import compact, mapping
 
@@ -321,7 +320,7 @@ def _shared_ends(prompt: Prompt) -> Iterator[tuple[int, int]]:
     """Each turn in which a prefix that is long enough may end, and the place in its text."""
     size = tools_length(prompt)
     if prompt.shared is None:
-        system = takewhile(lambda turn: turn.role in SYSTEM_ROLES, prompt.messages)
+        system = system_turns(prompt.messages)
         left = sum(len(turn.content) for turn in system)
     else:
         left = prompt.shared - size

@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from flexure.core import Edit, InputError, Json, Message
 from flexure.core.edits import REASONING, TURNS, result_site
-from flexure.core.messages import SYSTEM_ROLES
+from flexure.core.messages import system_turns
 from flexure.perturbations.requests import Interception
 
 NAME = "lean-context"
@@ -25,8 +25,8 @@ class MaskResults(Interception):
     def edits(self, turns: Sequence[Message], tools: Sequence[Json]) -> Sequence[Edit]:
         results = [turn for turn in turns if turn.role == "tool"]
         # The results of several calls at once are all new to the model.
-        unseen = len(list(takewhile(lambda turn: turn.role != "assistant", reversed(turns))))
-        unseen = sum(turn.role == "tool" for turn in turns[len(turns) - unseen :])
+        latest = takewhile(lambda turn: turn.role != "assistant", reversed(turns))
+        unseen = sum(turn.role == "tool" for turn in latest)
         old = results[: min(_in_blocks(len(results), self.keep), len(results) - unseen)]
         sizes = enumerate(len(turn.content) for turn in old)
         return [_mask(number, size) for number, size in sizes if size > len(MASK)]
@@ -47,7 +47,7 @@ class StartFresh(Interception):
     """Starts each request of the user's from the system prompt alone."""
 
     def edits(self, turns: Sequence[Message], tools: Sequence[Json]) -> Sequence[Edit]:
-        first = _opening(turns)
+        first = len(system_turns(turns))
         # A user's turn straight after a result belongs to the work in hand.
         requests = [
             at
@@ -84,10 +84,6 @@ def _mask(number: int, size: int) -> Edit:
     return Edit(result_site(number), 0, size, MASK)
 
 
-def _opening(turns: Sequence[Message]) -> int:
-    return len(list(takewhile(lambda turn: turn.role in SYSTEM_ROLES, turns)))
-
-
 def size_of(turns: Sequence[Message], tools: Sequence[Json] = ()) -> int:
     """The characters that a model reads in these turns and tools."""
     return (len(json.dumps(tools)) if tools else 0) + sum(map(_size, turns))
@@ -96,18 +92,19 @@ def size_of(turns: Sequence[Message], tools: Sequence[Json] = ()) -> int:
 def _size(turn: Message) -> int:
     # A role's marks and a call's take a few tokens each.
     calls = sum(16 + len(call.name) + len(call.arguments) for call in turn.tool_calls)
-    thoughts = turn.without_reasoning() is not turn and _size_of_thoughts(turn)
-    return 16 + len(turn.content) + calls + thoughts
+    return 16 + len(turn.content) + calls + _size_of_thoughts(turn)
 
 
 def _size_of_thoughts(turn: Message) -> int:
-    return len(json.dumps(turn.to_json())) - len(json.dumps(turn.without_reasoning().to_json()))
+    if (bare := turn.without_reasoning()) is turn:
+        return 0
+    return len(json.dumps(turn.to_json())) - len(json.dumps(bare.to_json()))
 
 
 def shared_turns(earlier: Sequence[Message], turns: Sequence[Message]) -> Sequence[Message]:
     """The turns that open both requests. With no earlier one, those that open every episode."""
     if not earlier:
-        return turns[: _opening(turns)]
+        return system_turns(turns)
     pairs = zip(earlier, turns, strict=False)
     return turns[
         : len(list(takewhile(lambda pair: pair[0] is pair[1] or pair[0] == pair[1], pairs)))

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from flexure.core import Edit, InputError, Json, Message, ToolCall
 from flexure.core.edits import SYSTEM, TOOLS, TURNS, result_site
-from flexure.core.messages import SYSTEM_ROLES, ToolResult
+from flexure.core.messages import ToolResult, system_turns
 from flexure.core.tool_names import may_write, only_reads
 from flexure.core.types import Interceptor
 from flexure.outputs.json_values import parsed
@@ -117,7 +117,7 @@ class AddHistory(Interception):
         # Providers refuse tool turns in a request that offers no tools.
         if not tools and any(turn.is_tool_turn for turn in self.earlier):
             return ()
-        at = next((n for n, turn in enumerate(turns) if turn.role not in SYSTEM_ROLES), len(turns))
+        at = len(system_turns(turns))
         return [Edit(TURNS, at, at, self.earlier)]
 
 

@@ -4,13 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from random import Random
 from typing import Any
 
 from flexure.core import Edit, Message, Prompt, Task
 from flexure.core.edits import TURNS
-from flexure.core.messages import SYSTEM_ROLES
+from flexure.core.messages import system_turns
 from flexure.outputs import output_of
 from flexure.perturbations.word_classes import keywords
 from flexure.probes.evidence import Evidence
@@ -212,7 +212,7 @@ async def _run_misleading(study: Study) -> None:
 def _end_of_examples(template: Template, task: Task) -> int:
     """The place in the task's prompt after its system messages and the template's `examples`."""
     turns = replace(template, examples=()).render([task])
-    system = list(takewhile(lambda turn: turn.role in SYSTEM_ROLES, turns))
+    system = system_turns(turns)
     return len(system) + len(template.examples)
 
 

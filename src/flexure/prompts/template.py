@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
 from typing import Any, ClassVar
 
 from flexure.core import (
@@ -15,7 +14,7 @@ from flexure.core import (
     Task,
     with_last_question,
 )
-from flexure.core.messages import SYSTEM_ROLES, as_transcript, with_system_words
+from flexure.core.messages import as_transcript, system_turns, with_system_words
 from flexure.core.variables import filled, literal_but
 from flexure.outputs import output_of
 from flexure.prompts.formats import PLAIN, ROWS, Format, joined, limit_for_rows, state_question
@@ -213,7 +212,7 @@ class Template:
 
 
 def _after_system(turns: Sequence[Message], added: Sequence[Message]) -> tuple[Message, ...]:
-    start = len(list(takewhile(lambda turn: turn.role in SYSTEM_ROLES, turns)))
+    start = len(system_turns(turns))
     return (*turns[:start], *added, *turns[start:])
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from flexure.core import InputError, Json, Message, shown
+from flexure.core.messages import THINKING_PARTS
 from flexure.outputs.json_values import mapping
 from flexure.outputs.tools import calls_in
 from flexure.tasks.cells import without
@@ -20,7 +21,6 @@ from flexure.tasks.conversations import (
 # No API takes a request without a user turn, so this stands before an assistant's greeting.
 OPENING = Message("user", "(The conversation begins.)")
 _REASONING = "reasoning_content"
-_THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
 # Any other key of a turn is the recorder's own, such as a time, and an endpoint may refuse it.
 _SENT = {
     *"role content name tool_calls tool_call_id cache_control extra_content".split(),
@@ -170,7 +170,7 @@ def _with_reasoning(turn: dict[str, Any], earlier: list[str]) -> dict[str, Any]:
     thoughts = [*earlier, text_of(turn.get(_REASONING) or turn.get("reasoning"))]
     turn = without(turn, _REASONING)
     if isinstance(parts := turn.get("content"), list):
-        hidden = [part for part in parts if mapping(part).get("type") in _THOUGHTS]
+        hidden = [part for part in parts if mapping(part).get("type") in THINKING_PARTS]
         thoughts += (text_of(part.get("thinking") or part.get("text")) for part in hidden)
         turn["content"] = [part for part in parts if part not in hidden]
     if text := "\n\n".join(filter(None, thoughts)):
@@ -197,7 +197,7 @@ def _as_block(part: Any) -> Json:
         result = result or given
         content = result.get("response", result.get("result"))
         return {"type": "tool_result", "tool_use_id": result.get("id"), "content": content}
-    if kind in _THOUGHTS or given.get("thought") is True:
+    if kind in THINKING_PARTS or given.get("thought") is True:
         return {"type": "reasoning", "text": text}
     if kind in ("text", None) and isinstance(text, str):
         return {"type": "text", "text": text}

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
+from os.path import commonprefix
 from random import Random
 from typing import Any, NamedTuple
 
@@ -385,8 +386,7 @@ def _example(failure: Failure) -> str:
 
 
 def _shared_length(one: str, other: str) -> int:
-    differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differing, min(len(one), len(other)))
+    return len(commonprefix([one, other]))  # noqa: RUF071 - text
 
 
 def quoted(text: str) -> str:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from flexure.auditing.hardening.evaluation import AS_GIVEN, Evaluation
 from flexure.core import InputError, Message, Task, with_last_question
 from flexure.core.files import read_text
-from flexure.core.messages import SYSTEM_ROLES, as_transcript
+from flexure.core.messages import as_transcript, system_turns
 from flexure.core.variables import filled, literal_but, variables_in
 from flexure.outputs import output_of
 from flexure.probes.examples import has_a_reply
@@ -133,18 +133,14 @@ def adding(words: str, row: Task) -> Change:
         if not template.lone_format.is_whole:
             return replace(template, system=joined(template.system or "", words))
         turns, literal = _spelled_out(template, row).written(), literal_but(words, ())
-        if template.is_agent or (row.messages and not _has_system(turns)):
+        if template.is_agent or (row.messages and not system_turns(turns)):
             return replace(template, add_to_system=joined(template.add_to_system, words))
-        if not _has_system(turns):
+        if not system_turns(turns):
             return replace(template, system=literal)
         advised = turns[0].saying(joined(turns[0].content.rstrip(), literal))
         return replace(template, system=None, turns=(advised, *turns[1:]))
 
     return change
-
-
-def _has_system(turns: Sequence[Message]) -> bool:
-    return bool(turns) and turns[0].role in SYSTEM_ROLES
 
 
 def _spelled_out(template: Template, row: Task) -> Template:
@@ -230,7 +226,7 @@ def _showing(tasks: Sequence[Task]) -> Candidate:
     def change(template: Template) -> Template:
         turns = [turn for task in tasks for turn in _exchange(template, task)]
         # A prompt file's turns would come before a system prompt that the row brings.
-        if _has_system(tasks[0].messages):
+        if system_turns(tasks[0].messages):
             return adding(joined("Worked examples:", as_transcript(turns)), tasks[0])(template)
         return replace(_spelled_out(template, tasks[0]), examples=(*template.examples, *turns))
 
@@ -295,7 +291,7 @@ def _in_file(path: Path) -> Iterator[tuple[str, Any]]:
 
 def _template(given: Any, original: Template) -> Template:
     if isinstance(given, str):
-        added = "\n\n".join(filter(None, [original.system, given.strip()]))
+        added = joined(original.system or "", given.strip())
         given = {"frame": given.strip()} if "{question}" in given else {"system": added}
     if not isinstance(given, Mapping):
         raise InputError("a candidate is text, or an object with a template's keys")

@@ -6,8 +6,8 @@ clearly beats it under one probe. The leader then meets the original on the conf
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from difflib import unified_diff
 from pathlib import Path
@@ -15,6 +15,7 @@ from random import Random
 from statistics import fmean
 from typing import Annotated, Any, NamedTuple
 
+from flexure.auditing.audit import OpenTarget
 from flexure.auditing.episodes import forecast
 from flexure.auditing.explaining.causes import causes_in
 from flexure.auditing.hardening.candidates import (
@@ -35,6 +36,7 @@ from flexure.auditing.hardening.evaluation import (
     in_stages,
 )
 from flexure.auditing.hardening.proposals import propose
+from flexure.auditing.options import AuditOptions
 from flexure.core import InputError, Message, StopRun, Task
 from flexure.core.files import write_json, write_text
 from flexure.core.messages import SYSTEM_ROLES, with_system_words
@@ -126,7 +128,7 @@ class HardenOptions(RewriterChoice):
     """
 
     agent: Annotated[Function | None, unparsed("COMMAND")] = None
-    max_steps: Count = 50
+    max_steps: Count = AuditOptions.max_steps
     candidates: Annotated[tuple[Any, ...], parsed_by(_candidates), unparsed("FILE,FILE")] = ()
     only_own: bool = False
     examples: CountOrZero = 16
@@ -160,7 +162,7 @@ async def run_harden(
     options: HardenOptions,
     run: RunOptions,
     watch: Watch,
-    open_target: Callable[[Session], AbstractAsyncContextManager[Session]] = nullcontext,
+    open_target: OpenTarget = nullcontext,
 ) -> Done[Hardening]:
     """`open_target` puts another target, such as an agent, in the model's place."""
     async with (

@@ -48,8 +48,7 @@ def trace(summary: AuditSummary) -> Panel:
 
 
 def _level(group: StepGroup) -> str:
-    low, high = map(words.percent, group.interval)
-    return f"{words.percent(group.agreement)} ({low} to {high})"
+    return f"{words.percent(group.agreement)} ({words.between(group.interval)})"
 
 
 def _decay(title: str, groups: Sequence[StepGroup]) -> Grid:
