@@ -9,8 +9,10 @@ import sys
 import aiohttp
 import pytest
 
-from tests.gateway.harness import FOR_EVER, Rig, perfect, truths
-from tests.simulator import serving
+import flexure
+from flexure.batching import BatchPlan
+from tests.gateway.harness import FOR_EVER, MODEL, SYSTEM, Rig, perfect, proxied, truths
+from tests.simulator import parcel_rows, serving
 
 
 @pytest.fixture
@@ -68,3 +70,14 @@ def test_what_cannot_be_served_is_refused(cli, workspace, plan, model, flags, re
     done = cli("serve", "--plan", "plan.json", *flags)
     assert done.status == 2
     assert reason in " ".join(done.err.split())
+
+
+@pytest.mark.anyio
+async def test_a_plan_that_a_job_left_unproven_is_refused(endpoint):
+    job = {"base_url": endpoint.url, "system": SYSTEM, "max_drop": 5, "sizes": "4", "quiet": True}
+    answers = flexure.answer(parcel_rows(600, False), f"openai/{MODEL}", **job)
+    left = BatchPlan.load(answers.folder / "plan.json")
+    assert left.batches
+    with pytest.raises(flexure.InputError, match="nothing proves its budget"):
+        async with proxied(left):
+            pass

@@ -33,6 +33,11 @@ async def open_proxy(
     plan: BatchPlan, model: str | None, options: ServeOptions, notify: Notify = silent
 ) -> AsyncIterator[str]:
     """Serves the plan, and yields the base URL. Leaving the block finishes what is under way."""
+    # A job proves such a plan as it goes. The proxy cannot, since its answers are already sent.
+    if plan.batches and plan.evidence.get("from_job") and not plan.confidence:
+        raise InputError(
+            "a job left this plan, and nothing proves its budget: make one with `flexure plan`"
+        )
     async with AsyncExitStack() as stack:
         remote, is_embedded = await _open_model(stack, plan, model, options, notify)
         metrics = Metrics()
@@ -69,8 +74,6 @@ async def open_proxy(
             notify("This plan batches nothing, so every request passes through.")
         elif not options.merge_anonymous:
             notify("Only requests that name one `user` share a prompt (see --merge-anonymous).")
-        if plan.batches and plan.evidence.get("from_job"):
-            notify("A job left this plan, so its budget is unproven. `flexure plan` proves one.")
         yield await stack.enter_async_context(server.listening())
 
 
